@@ -1,0 +1,1 @@
+//! Windows to forecasts: the ensemble, its intervals and its scores.

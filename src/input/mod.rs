@@ -1,0 +1,1 @@
+//! Finished logs and CSV files.

@@ -1,0 +1,31 @@
+//! The parts of the `tailcast` program. `docs/architecture.md` explains how they fit together.
+//!
+//! This library exists for the binary, its tests and its benchmarks, and is no stable interface.
+//! A module imports only from those declared above it.
+
+// The core is given bytes and the time, and returns values.
+pub mod types;
+
+pub mod logs;
+
+pub mod templates;
+
+pub mod windows;
+
+pub mod models;
+
+pub mod forecast;
+
+pub mod pipeline;
+
+pub mod training;
+
+// The edges talk to files, the kernel and the network.
+pub mod input;
+
+pub mod tail;
+
+pub mod host;
+
+// The programs own tasks, clocks and signals.
+pub mod cli;

@@ -1,0 +1,1 @@
+//! What training produces: networks, template costs and the model file.

@@ -1,0 +1,1 @@
+//! Requests to templates: routes and SQL fingerprints.

@@ -1,0 +1,1 @@
+//! Fitting models, and scoring them on data that they have not seen.

@@ -1,0 +1,148 @@
+use serde::{Deserialize, Serialize};
+
+use super::{ByTarget, Target, Template, Timestamp};
+
+/// What the agent publishes for each window of a service.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prediction {
+    pub source: Source,
+    pub window_start: Timestamp,
+    pub window_seconds: u32,
+    /// After this instant the prediction must steer nothing.
+    pub expires: Timestamp,
+    pub state: State,
+    /// The version of the trained model in use.
+    pub model: Option<String>,
+    pub outlook: Outlook,
+}
+
+/// Whose windows and predictions these are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Source {
+    /// Empty in a group's total.
+    pub node: String,
+    pub service: String,
+    pub group: String,
+    /// Empty but for one backend's share of a load balancer's log.
+    pub backend: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The log is missing, unreadable or not understood.
+    NoLog,
+    /// Reading a backlog; there are no forecasts meanwhile.
+    CatchingUp,
+    /// Too few windows for the intervals to be trusted.
+    WarmingUp,
+    /// Forecasting with online members while history builds up. `needed_seconds` is zero when no
+    /// aggregator will train a model.
+    Learning {
+        history_seconds: u32,
+        needed_seconds: u32,
+    },
+    /// Forecasting with a trained model.
+    Forecasting,
+    /// Nothing has been heard since the last prediction expired.
+    Stale,
+}
+
+impl State {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::NoLog => "no_log",
+            Self::CatchingUp => "catching_up",
+            Self::WarmingUp => "warming_up",
+            Self::Learning { .. } => "learning",
+            Self::Forecasting => "forecasting",
+            Self::Stale => "stale",
+        }
+    }
+
+    /// Whether a controller may act on forecasts made in this state.
+    pub const fn is_dependable(self) -> bool {
+        matches!(self, Self::Learning { .. } | Self::Forecasting)
+    }
+}
+
+/// What the forecaster says after a window.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outlook {
+    pub observed: ByTarget<Option<f64>>,
+    /// What the window's requests should cost, from the log alone.
+    pub estimate: ByTarget<Option<f64>>,
+    /// Sorted by target, then horizon.
+    pub forecasts: Vec<Forecast>,
+    /// The ceiling of `cpu`.
+    pub capacity: Option<f64>,
+    /// The CPU that all the window's requests would need, which may exceed capacity.
+    pub demand: Option<f64>,
+    /// Observed CPU less its estimate, smoothed.
+    pub unexplained_cpu: Option<f64>,
+    pub scores: Vec<Score>,
+    pub drift: Option<Drift>,
+    /// The templates that cost most CPU lately, dearest first.
+    pub costliest: Vec<TemplateCost>,
+}
+
+impl Outlook {
+    /// The nearest forecast that reaches at least this far, or else the farthest.
+    pub fn forecast(&self, target: Target, horizon_seconds: u32) -> Option<&Forecast> {
+        let mut forecasts = self.forecasts.iter().filter(|f| f.target == target);
+        let farthest = forecasts.clone().next_back();
+        forecasts
+            .find(|f| f.horizon_seconds >= horizon_seconds)
+            .or(farthest)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quantiles {
+    pub p10: f64,
+    pub p50: f64,
+    pub p90: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forecast {
+    pub target: Target,
+    pub horizon_seconds: u32,
+    /// The start of the window or rollup that is predicted.
+    pub at: Timestamp,
+    pub quantiles: Quantiles,
+    /// For `cpu`: the 0.99 quantile of the highest value from now until then.
+    pub peak: Option<f64>,
+}
+
+/// How recent forecasts of one target and horizon turned out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Score {
+    pub target: Target,
+    pub horizon_seconds: u32,
+    pub mae: f64,
+    /// The error of repeating the last value, on the same windows.
+    pub last_value_mae: f64,
+    /// The share of values that fell between `p10` and `p90`.
+    pub coverage: f64,
+}
+
+/// Signs that the trained model no longer fits, each smoothed over recent windows.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Drift {
+    /// How many windows under this model the figures rest on.
+    pub windows: u32,
+    /// The model's live error over its validation error, each relative to the last value's.
+    pub error_ratio: Option<f64>,
+    /// The share of requests whose template the model has not seen.
+    pub unknown_share: f64,
+    /// Observed CPU over what the model's costs predict, in unsaturated windows.
+    pub cost_ratio: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TemplateCost {
+    pub template: Template,
+    /// CPU-seconds for one request.
+    pub cpu_seconds: f64,
+    pub requests_per_second: f64,
+}

@@ -1,0 +1,1 @@
+//! Counting requests into windows.

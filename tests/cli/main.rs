@@ -1,0 +1,1 @@
+//! Tests through the binary, as a user runs it.
