@@ -20,6 +20,10 @@ pub mod pipeline;
 
 pub mod training;
 
+pub mod workload;
+
+pub mod power;
+
 // The edges talk to files, the kernel and the network.
 pub mod input;
 
@@ -27,5 +31,21 @@ pub mod tail;
 
 pub mod host;
 
+pub mod store;
+
+pub mod rpc;
+
+pub mod web;
+
+pub mod integrations;
+
 // The programs own tasks, clocks and signals.
+pub mod config;
+
+pub mod agent;
+
+pub mod aggregator;
+
+pub mod control;
+
 pub mod cli;

@@ -1,1 +1,4 @@
 //! Finished logs and CSV files.
+
+pub mod csv;
+pub mod logs;

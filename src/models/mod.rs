@@ -1,1 +1,3 @@
-//! What training produces: networks, template costs and the model file.
+//! What predicts: the two published networks, the cost model and the online forecasters.
+
+pub mod online;

@@ -1,1 +1,3 @@
-//! Fitting models, and scoring them on data that they have not seen.
+//! Fitting models and judging them.
+
+pub mod backtest;

@@ -1,1 +1,15 @@
-//! Tests through the binary, as a user runs it.
+//! Tests that run the binary as users do.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod agent;
+mod backtest;
+mod check;
+mod csv;
+mod fleet;
+mod inspect;
+mod integrations;
+mod power;
+mod train;
+mod workload;

@@ -1,0 +1,4 @@
+//! Pages, reports and metrics.
+
+pub mod chart;
+pub mod report;

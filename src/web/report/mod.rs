@@ -1,0 +1,6 @@
+//! Self-contained HTML reports.
+
+pub mod backtest;
+pub mod page;
+pub mod simulate;
+pub mod whatif;

@@ -1,0 +1,155 @@
+//! What the tests share: running the binary, owning child processes and waiting for a condition.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+pub fn tailcast() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_tailcast"))
+}
+
+/// A file in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The stdout of a command that must succeed.
+#[track_caller]
+pub fn stdout(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed:\n{stderr}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+pub fn json(command: &mut Command) -> serde_json::Value {
+    serde_json::from_str(&stdout(command)).unwrap()
+}
+
+/// The stderr of a command that must exit with this status.
+#[track_caller]
+pub fn failure(command: &mut Command, status: i32) -> String {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(status), "{command:?}:\n{stderr}");
+    stderr
+}
+
+/// A loopback `HOST:PORT` that was free a moment ago.
+pub fn free_address() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().to_string()
+}
+
+/// Polls until `probe` gives a value, and fails the test if that takes longer than `seconds`.
+#[track_caller]
+pub fn eventually<T>(what: &str, seconds: u64, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// The body of a plain HTTP GET, or `None` while nothing listens.
+pub fn http_get(address: &str, path: &str) -> Option<String> {
+    use std::io::{Read, Write};
+    let mut stream = std::net::TcpStream::connect(address).ok()?;
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").ok()?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response).ok()?;
+    Some(response.split_once("\r\n\r\n")?.1.to_owned())
+}
+
+/// The sum of a metric over its labels, from a daemon's `/metrics`.
+pub fn metric(address: &str, name: &str) -> Option<f64> {
+    let page = http_get(address, "/metrics")?;
+    let samples = page
+        .lines()
+        .filter(|line| line.split(['{', ' ']).next() == Some(name));
+    let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+    values.reduce(|sum, value| sum + value)
+}
+
+/// A child process that ends with the test, and whose output is shown if the test fails.
+pub struct Process {
+    child: Child,
+    output: tempfile::NamedTempFile,
+}
+
+impl Process {
+    #[track_caller]
+    pub fn start(command: &mut Command) -> Self {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let writer = || File::options().append(true).open(output.path()).unwrap();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(writer())
+            .stderr(writer())
+            .spawn();
+        let child = child.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { child, output }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Stdout and stderr so far.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.output.path()).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_output(&self, text: &str, seconds: u64) {
+        let what = format!("the output holds {text:?}");
+        eventually(&what, seconds, || {
+            self.output().contains(text).then_some(())
+        });
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        if self.is_running() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        eventually("the process exits", 30, || self.child.try_wait().unwrap())
+    }
+
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.child.wait().unwrap();
+    }
+}
+
+impl Drop for Process {
+    /// SIGTERM comes first, so that a server such as nginx takes its workers with it.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- output of process {} ---\n{}", self.id(), self.output());
+        }
+        self.signal(Signal::TERM);
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while self.is_running() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.kill();
+    }
+}
