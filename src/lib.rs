@@ -31,6 +31,8 @@ pub mod tail;
 
 pub mod host;
 
+pub mod daemon;
+
 pub mod store;
 
 pub mod rpc;

@@ -1,4 +1,53 @@
-//! Strict TOML, with flags and the environment over it.
+//! Strict TOML, with flags and the environment over it. `docs/configuration.md` lists every key.
 
+pub mod agent;
 pub mod aggregator;
 pub mod control;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::rpc::Address;
+
+/// One file serves all three daemons.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub agent: agent::AgentConfig,
+    pub control: control::ControlConfig,
+}
+
+impl Config {
+    /// The defaults, if there is no path.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else {
+            return Ok(Self::default());
+        };
+        let read = || anyhow::Ok(toml::from_str(&std::fs::read_to_string(path)?)?);
+        read().with_context(|| format!("cannot read the config {}", path.display()))
+    }
+}
+
+/// Where a daemon keeps its state and listens, as flags or its table of the config say.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    pub state_dir: Option<PathBuf>,
+    pub listen: Option<Address>,
+    pub http: Option<Address>,
+    pub tls: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+}
+
+impl Places {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            state_dir: self.state_dir.or(other.state_dir),
+            listen: self.listen.or(other.listen),
+            http: self.http.or(other.http),
+            tls: self.tls.or(other.tls),
+            token_file: self.token_file.or(other.token_file),
+        }
+    }
+}

@@ -1,1 +1,20 @@
+//! gRPC and TLS: how agents, the aggregator and subscribers talk.
 
+mod address;
+pub mod client;
+mod convert;
+mod hub;
+pub mod listener;
+pub mod server;
+pub mod tls;
+
+pub use address::Address;
+pub use hub::{Filter, Hub, Subscription};
+
+/// The generated types of `proto/tailcast/v1`.
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod proto {
+    tonic::include_proto!("tailcast.v1");
+
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+}

@@ -1,9 +1,11 @@
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{ByTarget, Target, Template, Timestamp};
 
 /// What the agent publishes for each window of a service.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prediction {
     pub source: Source,
     pub window_start: Timestamp,
@@ -13,7 +15,25 @@ pub struct Prediction {
     pub state: State,
     /// The version of the trained model in use.
     pub model: Option<String>,
+    /// What `cpu` measures, such as `host`. A node's services of the same scope share that CPU.
+    pub cpu_scope: String,
     pub outlook: Outlook,
+}
+
+impl Prediction {
+    /// Whether a controller may act on this prediction now.
+    pub fn is_dependable(&self, now: Timestamp) -> bool {
+        self.state.is_dependable() && now <= self.expires
+    }
+
+    /// What is left to say once this prediction has expired: no figures, rather than old ones.
+    pub fn stale(&self) -> Self {
+        Self {
+            state: State::Stale,
+            outlook: Outlook::default(),
+            ..self.clone()
+        }
+    }
 }
 
 /// Whose windows and predictions these are.
@@ -27,7 +47,23 @@ pub struct Source {
     pub backend: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Source {
+    pub const MAX_NAME_BYTES: usize = 253;
+
+    /// Checks the name of a node, service or group, which ends up in terminals, pages and files.
+    pub fn check_name(name: &str) -> Result<(), String> {
+        if name.is_empty() || name.len() > Self::MAX_NAME_BYTES || name.contains(char::is_control) {
+            return Err(format!(
+                "a name has 1 to {} bytes and no control characters, unlike {:?}",
+                Self::MAX_NAME_BYTES,
+                &name[..name.floor_char_boundary(40)]
+            ));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     /// The log is missing, unreadable or not understood.
     NoLog,
@@ -44,6 +80,7 @@ pub enum State {
     /// Forecasting with a trained model.
     Forecasting,
     /// Nothing has been heard since the last prediction expired.
+    #[default]
     Stale,
 }
 
@@ -62,6 +99,26 @@ impl State {
     /// Whether a controller may act on forecasts made in this state.
     pub const fn is_dependable(self) -> bool {
         matches!(self, Self::Learning { .. } | Self::Forecasting)
+    }
+}
+
+/// For people, as in "learning, 4 of 10 minutes".
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Learning {
+                needed_seconds: 0, ..
+            } => f.pad("forecasting, no trained model"),
+            Self::Learning {
+                history_seconds: have,
+                needed_seconds: need,
+            } => f.pad(&match need {
+                _ if have >= need => "learning, model in training".to_owned(),
+                ..120 => format!("learning, {have} of {need} seconds"),
+                _ => format!("learning, {} of {} minutes", have / 60, need.div_ceil(60)),
+            }),
+            _ => f.pad(&self.name().replace('_', " ")),
+        }
     }
 }
 

@@ -1,0 +1,156 @@
+//! Reaching an agent or aggregator, and staying subscribed to it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tonic::Streaming;
+use tonic::transport::{Channel, Endpoint};
+
+use super::proto::predictions_client::PredictionsClient;
+use super::server::KEEPALIVE;
+use super::{Address, Filter, proto, tls};
+use crate::types::Prediction;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A daemon, or several replicas of one.
+#[derive(Clone, Debug)]
+pub struct Remote {
+    pub addresses: Vec<Address>,
+    /// A TLS directory. Unix sockets do without.
+    pub tls: Option<PathBuf>,
+}
+
+impl Remote {
+    /// Connects to the first address that answers.
+    pub async fn connect(&self) -> Result<Channel> {
+        let mut failures = Vec::new();
+        for address in &self.addresses {
+            match self.connect_to(address).await {
+                Ok(channel) => return Ok(channel),
+                Err(error) => failures.push(format!("cannot connect to {address}: {error}")),
+            }
+        }
+        Err(anyhow!(failures.join("; ")))
+    }
+
+    /// Makes the next address the first to be tried, after trouble with a replica.
+    pub fn fail_over(&mut self) {
+        self.addresses.rotate_left(1);
+    }
+
+    async fn connect_to(&self, address: &Address) -> Result<Channel> {
+        let endpoint = match (address, &self.tls) {
+            (Address::Unix(_), _) => Endpoint::from_shared(address.to_string())?,
+            (Address::Tcp(text), Some(directory)) => {
+                let config = tls::client_config(directory).map_err(|error| anyhow!("{error:#}"))?;
+                let endpoint = Endpoint::from_shared(format!("https://{text}"))?.tls_config(config);
+                endpoint.map_err(|error| {
+                    anyhow!("bad TLS files in {}: {}", directory.display(), cause(error))
+                })?
+            }
+            (Address::Tcp(text), None) if address.is_local() => {
+                Endpoint::from_shared(format!("http://{text}"))?
+            }
+            (Address::Tcp(_), None) => {
+                return Err(anyhow!(
+                    "another machine is reached only over TLS; pass --tls DIR, as made by `tailcast certs`"
+                ));
+            }
+        };
+        let endpoint = endpoint
+            .http2_keep_alive_interval(KEEPALIVE)
+            .keep_alive_timeout(KEEPALIVE);
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
+        connected.context("no answer")?.map_err(cause)
+    }
+}
+
+/// Transport errors wrap their cause in layers that say nothing.
+fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    anyhow!("{}", error.into().root_cause())
+}
+
+/// A failed call, in the words of the server or else of the transport.
+pub fn refusal(status: tonic::Status) -> anyhow::Error {
+    match std::error::Error::source(&status) {
+        Some(_) => anyhow!("the connection failed: {}", cause(status)),
+        None => anyhow!("{}", status.message()),
+    }
+}
+
+/// Waits that double up to a cap. Jitter keeps a fleet from returning all at once.
+pub struct Backoff {
+    cap: Duration,
+    failures: u32,
+}
+
+impl Backoff {
+    pub fn up_to(cap: Duration) -> Self {
+        Self { cap, failures: 0 }
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Whether nothing has failed since the last reset.
+    pub fn is_fresh(&self) -> bool {
+        self.failures == 0
+    }
+
+    pub async fn wait(&mut self) {
+        let longest = Duration::from_millis(200 << self.failures.min(16)).min(self.cap);
+        self.failures += 1;
+        tokio::time::sleep(longest.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+/// A subscription that reconnects.
+pub struct Subscriber {
+    remote: Remote,
+    request: proto::SubscribeRequest,
+    stream: Option<Streaming<proto::Prediction>>,
+    backoff: Backoff,
+}
+
+pub fn subscribe(remote: Remote, filter: Filter) -> Subscriber {
+    Subscriber {
+        remote,
+        request: filter.into(),
+        stream: None,
+        backoff: Backoff::up_to(Duration::from_secs(2)),
+    }
+}
+
+impl Subscriber {
+    /// An error is returned after a short wait, and the next call connects again. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Prediction> {
+        let received = self.receive().await;
+        if received.is_ok() {
+            self.backoff.reset();
+        } else {
+            self.stream = None;
+            self.remote.fail_over();
+            self.backoff.wait().await;
+        }
+        received
+    }
+
+    async fn receive(&mut self) -> Result<Prediction> {
+        let stream = match &mut self.stream {
+            Some(stream) => stream,
+            None => {
+                let mut client = PredictionsClient::new(self.remote.connect().await?);
+                let response = client
+                    .subscribe(self.request.clone())
+                    .await
+                    .map_err(refusal)?;
+                self.stream.insert(response.into_inner())
+            }
+        };
+        let message = stream.message().await.map_err(refusal)?;
+        Ok(message.context("the server ended the subscription")?.into())
+    }
+}
