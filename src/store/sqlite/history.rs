@@ -1,0 +1,137 @@
+//! Writing and reading `history.db`.
+
+use std::ops::Range;
+
+use rusqlite::{Connection, OptionalExtension, Result, params};
+
+use crate::store::block::Block;
+use crate::store::{Parcel, Resolution, Series, SeriesName, Shipment};
+use crate::types::Timestamp;
+
+pub const SCHEMA: &str = include_str!("history.sql");
+
+/// Stores all the shipments in one transaction, and counts each one's new batches.
+pub fn append(connection: &mut Connection, shipments: &[Shipment]) -> Result<Vec<usize>> {
+    let transaction = connection.transaction()?;
+    let counts = shipments.iter().map(|one| append_one(&transaction, one));
+    let counts = counts.collect::<Result<_>>()?;
+    transaction.commit()?;
+    Ok(counts)
+}
+
+fn append_one(connection: &Connection, shipment: &Shipment) -> Result<usize> {
+    let Shipment {
+        node,
+        instance,
+        arrived,
+        parcels,
+    } = shipment;
+    let watermark = connection
+        .prepare_cached("SELECT sequence FROM watermarks WHERE node = ? AND instance = ?")?
+        .query_one([node, instance], |row| row.get(0).map(i64::cast_unsigned))
+        .optional()?;
+    let fresh = &parcels[parcels.partition_point(|parcel| Some(parcel.sequence) <= watermark)..];
+    for parcel in fresh {
+        let series = extend_series(connection, node, parcel)?;
+        insert(connection, "batches", series, &parcel.block, *arrived)?;
+    }
+    if let Some(last) = fresh.last() {
+        connection
+            .prepare_cached("REPLACE INTO watermarks VALUES (?, ?, ?, ?)")?
+            .execute(params![
+                node,
+                instance,
+                last.sequence.cast_signed(),
+                arrived.micros()
+            ])?;
+    }
+    Ok(fresh.len())
+}
+
+fn extend_series(connection: &Connection, node: &str, parcel: &Parcel) -> Result<i64> {
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO series VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
+         SET window_seconds = ?4, newest = iif(?6 > 0, ?5, newest), logged_seconds = logged_seconds + ?6
+         RETURNING id",
+    )?;
+    let values = params![
+        parcel.group,
+        node,
+        parcel.service,
+        parcel.window_seconds,
+        parcel.block.last.micros(),
+        parcel.logged_seconds.cast_signed(),
+    ];
+    upsert.query_one(values, |row| row.get(0))
+}
+
+pub fn insert(
+    connection: &Connection,
+    table: &str,
+    series: i64,
+    block: &Block,
+    arrived: Timestamp,
+) -> Result<()> {
+    let (first, last) = (block.first.micros(), block.last.micros());
+    connection
+        .prepare_cached(&format!("INSERT INTO {table} VALUES (NULL, ?, ?, ?, ?, ?)"))?
+        .execute(params![
+            series,
+            first,
+            last,
+            arrived.micros(),
+            &block.sealed[..]
+        ])?;
+    Ok(())
+}
+
+pub fn series(connection: &Connection) -> Result<Vec<Series>> {
+    let mut select = connection.prepare(
+        r#"SELECT "group", node, service, window_seconds, newest, logged_seconds FROM series"#,
+    )?;
+    let rows = select.query_map([], |row| {
+        Ok(Series {
+            name: SeriesName {
+                group: row.get(0)?,
+                node: row.get(1)?,
+                service: row.get(2)?,
+            },
+            window_seconds: row.get(3)?,
+            newest: Timestamp::from_micros(row.get(4)?),
+            logged_seconds: row.get(5).map(i64::cast_unsigned)?,
+        })
+    })?;
+    rows.collect()
+}
+
+/// One statement reads both tables, so that a compaction meanwhile neither hides nor doubles.
+pub fn blocks(
+    connection: &Connection,
+    name: &SeriesName,
+    resolution: Resolution,
+    range: Range<Timestamp>,
+) -> Result<Vec<Block>> {
+    let from = |table| {
+        format!(
+            r#"SELECT first, last, sealed FROM {table} WHERE last >= ?4 AND first < ?5
+               AND series = (SELECT id FROM series WHERE "group" = ?1 AND node = ?2 AND service = ?3)"#
+        )
+    };
+    let compacted = from(match resolution {
+        Resolution::Windows => "windows",
+        Resolution::Minutes => "minutes",
+    });
+    let mut select = connection.prepare(&format!("{compacted} UNION ALL {}", from("batches")))?;
+    let (start, end) = (range.start.micros(), range.end.micros());
+    let rows = select.query_map(
+        params![name.group, name.node, name.service, start, end],
+        |row| {
+            Ok(Block {
+                first: Timestamp::from_micros(row.get(0)?),
+                last: Timestamp::from_micros(row.get(1)?),
+                sealed: row.get::<_, Vec<u8>>(2)?.into(),
+            })
+        },
+    )?;
+    rows.collect()
+}

@@ -1,0 +1,194 @@
+//! The embedded store: two SQLite files in the state directory.
+//!
+//! Models have a file of their own, so that they survive damage to the much larger history.
+
+mod database;
+mod history;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, params};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
+
+use super::block::Block;
+use super::{Record, Resolution, Retention, Series, SeriesName, Shipment, Store, Usage};
+use crate::daemon::StateDir;
+use crate::types::Timestamp;
+use database::Database;
+
+const HISTORY_FILE: &str = "history.db";
+const MODELS_FILE: &str = "models.db";
+const MODELS_SCHEMA: &str = r#"
+    CREATE TABLE models ("group" TEXT, version TEXT, file BLOB NOT NULL, PRIMARY KEY ("group", version));
+    CREATE TABLE records ("group" TEXT PRIMARY KEY, revision INTEGER NOT NULL, value BLOB NOT NULL);"#;
+
+/// The pause after a commit, in which shipments gather to share the next one's sync.
+const COMMIT_PAUSE: Duration = Duration::from_millis(25);
+const MAX_COMMIT_SHIPMENTS: usize = 1024;
+
+type Append = (Shipment, oneshot::Sender<Result<usize>>);
+
+pub struct Sqlite {
+    appends: mpsc::Sender<Append>,
+    history: Arc<Mutex<Database>>,
+    history_path: PathBuf,
+    models: Arc<Mutex<Database>>,
+    retention: Retention,
+}
+
+impl Sqlite {
+    /// Starts a task, which ends with the store.
+    pub fn open(state: &StateDir, retention: Retention) -> Result<Self> {
+        let history = Database::open(state, HISTORY_FILE, history::SCHEMA)?;
+        let (appends, queue) = mpsc::channel(MAX_COMMIT_SHIPMENTS);
+        let store = Self {
+            appends,
+            history_path: history.path(),
+            history: Arc::new(Mutex::new(history)),
+            models: Arc::new(Mutex::new(Database::open(
+                state,
+                MODELS_FILE,
+                MODELS_SCHEMA,
+            )?)),
+            retention,
+        };
+        tokio::spawn(commit_in_groups(queue, store.history.clone()));
+        Ok(store)
+    }
+
+    async fn with_models<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let models = self.models.clone();
+        spawn_blocking(move || lock(&models).with(work)).await?
+    }
+
+    async fn read_history<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let path = self.history_path.clone();
+        spawn_blocking(move || database::read(&path, work)).await?
+    }
+}
+
+async fn commit_in_groups(mut queue: mpsc::Receiver<Append>, database: Arc<Mutex<Database>>) {
+    let mut waiting = Vec::new();
+    while queue.recv_many(&mut waiting, MAX_COMMIT_SHIPMENTS).await > 0 {
+        let (shipments, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+        let database = database.clone();
+        let commit = move || lock(&database).with(|c| history::append(c, &shipments));
+        let counts = async { spawn_blocking(commit).await? }.await;
+        for (index, reply) in replies.into_iter().enumerate() {
+            let count = counts.as_ref().map(|counts| counts[index]);
+            // An agent that has stopped waiting will send its batches again.
+            let _ = reply.send(count.map_err(|error| anyhow!("{error:#}")));
+        }
+        tokio::time::sleep(COMMIT_PAUSE).await;
+    }
+}
+
+fn lock(database: &Mutex<Database>) -> MutexGuard<'_, Database> {
+    database.lock().expect("no database work panics")
+}
+
+#[tonic::async_trait]
+impl Store for Sqlite {
+    async fn append(&self, shipment: Shipment) -> Result<usize> {
+        let (reply, count) = oneshot::channel();
+        let queued = self.appends.send((shipment, reply)).await;
+        queued.ok().context("the store is closing")?;
+        count.await?
+    }
+
+    async fn series(&self) -> Result<Vec<Series>> {
+        self.read_history(history::series).await
+    }
+
+    async fn read(
+        &self,
+        series: &SeriesName,
+        resolution: Resolution,
+        range: Range<Timestamp>,
+    ) -> Result<Vec<Block>> {
+        let series = series.clone();
+        self.read_history(move |c| history::blocks(c, &series, resolution, range))
+            .await
+    }
+
+    async fn maintain(&self, now: Timestamp) -> Result<Usage> {
+        let (history, models) = (self.history.clone(), self.models.clone());
+        let retention = self.retention;
+        let maintain = move || {
+            let mut usage = upkeep::maintain(&history, retention, now)?;
+            usage.damage.append(&mut lock(&models).damage);
+            Ok(usage)
+        };
+        spawn_blocking(maintain).await?
+    }
+
+    async fn put_model(&self, group: &str, version: &str, file: Bytes) -> Result<()> {
+        let (group, version) = (group.to_owned(), version.to_owned());
+        let sql = "REPLACE INTO models VALUES (?, ?, ?)";
+        self.with_models(move |c| c.execute(sql, params![group, version, &file[..]]).map(drop))
+            .await
+    }
+
+    async fn model(&self, group: &str, version: &str) -> Result<Option<Bytes>> {
+        let key = [group.to_owned(), version.to_owned()];
+        let sql = r#"SELECT file FROM models WHERE "group" = ? AND version = ?"#;
+        let file = |row: &rusqlite::Row| row.get::<_, Vec<u8>>(0).map(Bytes::from);
+        self.with_models(move |c| c.query_one(sql, key.clone(), file).optional())
+            .await
+    }
+
+    async fn remove_model(&self, group: &str, version: &str) -> Result<()> {
+        let key = [group.to_owned(), version.to_owned()];
+        let sql = r#"DELETE FROM models WHERE "group" = ? AND version = ?"#;
+        self.with_models(move |c| c.execute(sql, key.clone()).map(drop))
+            .await
+    }
+
+    async fn records(&self) -> Result<Vec<Record>> {
+        let select = |connection: &mut Connection| {
+            let mut select = connection.prepare_cached("SELECT * FROM records")?;
+            let rows = select.query_map([], |row| {
+                Ok(Record {
+                    group: row.get(0)?,
+                    revision: row.get(1).map(i64::cast_unsigned)?,
+                    value: row.get::<_, Vec<u8>>(2)?.into(),
+                })
+            })?;
+            rows.collect()
+        };
+        self.with_models(select).await
+    }
+
+    async fn swap_record(&self, record: Record) -> Result<bool> {
+        let Record {
+            group,
+            revision,
+            value,
+        } = record;
+        let sql = match revision {
+            0 => "INSERT OR IGNORE INTO records VALUES (?1, ?2 + 1, ?3)",
+            _ => {
+                r#"UPDATE records SET revision = ?2 + 1, value = ?3 WHERE "group" = ?1 AND revision = ?2"#
+            }
+        };
+        let swap = move |connection: &mut Connection| {
+            connection.execute(sql, params![group, revision.cast_signed(), &value[..]])
+        };
+        Ok(self.with_models(swap).await? == 1)
+    }
+}

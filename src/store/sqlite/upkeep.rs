@@ -1,0 +1,178 @@
+//! Compacting and expiring `history.db`, in steps short enough to let appends through.
+
+use std::sync::Mutex;
+
+use anyhow::Result;
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::database::Database;
+use super::{history, lock};
+use crate::store::block::{self, Block, COMPACT_AFTER_SECONDS};
+use crate::store::{Retention, Usage};
+use crate::types::Timestamp;
+
+/// The most rows that one step reads or deletes.
+const STEP_ROWS: u32 = 128;
+
+pub fn maintain(database: &Mutex<Database>, keep: Retention, now: Timestamp) -> Result<Usage> {
+    // Expiry comes first: on a full disk it makes the room that compaction needs.
+    let windows_from = now.plus_seconds(-3600 * i64::from(keep.window_hours));
+    let minutes_from = now.plus_seconds(-86_400 * i64::from(keep.rollup_days));
+    let delete =
+        |table, before, rows| lock(database).with(|c| delete_oldest(c, table, before, rows));
+    while delete("windows", windows_from, STEP_ROWS)? > 0 {}
+    while delete("minutes", minutes_from, STEP_ROWS)? > 0 {}
+
+    let size = || lock(database).with(|connection| used_bytes(connection));
+    let mut evicted_blocks = 0;
+    for table in ["windows", "minutes"] {
+        while size()? > u64::from(keep.megabytes) * 1_000_000 {
+            match delete(table, Timestamp::MAX, 4)? {
+                0 => break,
+                rows => evicted_blocks += rows as u64,
+            }
+        }
+    }
+
+    let due = now.plus_seconds(-COMPACT_AFTER_SECONDS);
+    // The lock must not be held while a series is merged.
+    let next = || lock(database).with(|connection| Pending::oldest(connection, due));
+    while let Some(pending) = next()? {
+        compact(database, &pending, now)?;
+    }
+    Ok(Usage {
+        bytes: size()?,
+        evicted_blocks,
+        damage: std::mem::take(&mut lock(database).damage),
+    })
+}
+
+fn used_bytes(connection: &Connection) -> rusqlite::Result<u64> {
+    let sql = "SELECT (page_count - freelist_count) * page_size
+               FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    connection.query_one(sql, [], |row| row.get(0).map(i64::cast_unsigned))
+}
+
+/// A series goes with its last block, and so do its node's watermarks.
+fn delete_oldest(
+    connection: &mut Connection,
+    table: &str,
+    before: Timestamp,
+    rows: u32,
+) -> rusqlite::Result<usize> {
+    let transaction = connection.transaction()?;
+    let sql = format!(
+        "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} WHERE arrived < ? ORDER BY arrived LIMIT ?)
+         RETURNING series"
+    );
+    let series: Vec<i64> = transaction
+        .prepare_cached(&sql)?
+        .query_map(params![before.micros(), rows], |row| row.get(0))?
+        .collect::<rusqlite::Result<_>>()?;
+    let mut emptied = 0;
+    for id in &series {
+        let mut delete = transaction.prepare_cached(
+            "DELETE FROM series WHERE id = ?1 AND NOT EXISTS (
+                 SELECT 1 FROM batches WHERE series = ?1 UNION ALL
+                 SELECT 1 FROM windows WHERE series = ?1 UNION ALL
+                 SELECT 1 FROM minutes WHERE series = ?1)",
+        )?;
+        emptied += delete.execute([id])?;
+    }
+    if emptied > 0 {
+        let sql = "DELETE FROM watermarks WHERE node NOT IN (SELECT node FROM series)";
+        transaction.execute(sql, [])?;
+    }
+    transaction.commit()?;
+    Ok(series.len())
+}
+
+/// What one series has to compact.
+struct Pending {
+    series: i64,
+    ids: Vec<i64>,
+    batches: Vec<Block>,
+    /// The latest block of rollups, and its id.
+    minutes: Option<(i64, Vec<u8>)>,
+}
+
+impl Pending {
+    fn oldest(connection: &Connection, due: Timestamp) -> rusqlite::Result<Option<Self>> {
+        let sql =
+            "SELECT series FROM batches WHERE id = (SELECT min(id) FROM batches) AND arrived <= ?";
+        let series = connection
+            .prepare_cached(sql)?
+            .query_one([due.micros()], |row| row.get(0));
+        let Some(series) = series.optional()? else {
+            return Ok(None);
+        };
+        let (ids, batches) = connection
+            .prepare_cached(
+                "SELECT id, first, last, sealed FROM batches WHERE series = ? ORDER BY id LIMIT ?",
+            )?
+            .query_map(params![series, STEP_ROWS], |row| {
+                let block = Block {
+                    first: Timestamp::from_micros(row.get(1)?),
+                    last: Timestamp::from_micros(row.get(2)?),
+                    sealed: row.get::<_, Vec<u8>>(3)?.into(),
+                };
+                Ok((row.get::<_, i64>(0)?, block))
+            })?
+            .collect::<rusqlite::Result<_>>()?;
+        let minutes = connection
+            .prepare_cached(
+                "SELECT id, sealed FROM minutes WHERE series = ? ORDER BY last DESC LIMIT 1",
+            )?
+            .query_one([series], |row| Ok((row.get(0)?, row.get(1)?)))
+            .optional()?;
+        Ok(Some(Self {
+            series,
+            ids,
+            batches,
+            minutes,
+        }))
+    }
+}
+
+fn compact(database: &Mutex<Database>, pending: &Pending, now: Timestamp) -> Result<()> {
+    let Pending {
+        series,
+        ids,
+        batches,
+        minutes,
+    } = pending;
+    let sealed: Vec<Bytes> = batches.iter().map(|block| block.sealed.clone()).collect();
+    let compacted = block::compact(&sealed, minutes.as_ref().map(|(_, sealed)| &sealed[..]));
+    let mut database = lock(database);
+    database.with(|connection| {
+        let transaction = connection.transaction()?;
+        let consumed = compacted.as_ref().map_or(1, |compacted| compacted.consumed);
+        let sql = "DELETE FROM batches WHERE series = ? AND id <= ?";
+        if transaction.execute(sql, [*series, ids[consumed - 1]])? != consumed {
+            // The file was set aside meanwhile.
+            return Ok(());
+        }
+        match &compacted {
+            Ok(compacted) => {
+                if let Some((id, _)) = minutes.as_ref().filter(|_| compacted.extends_minutes) {
+                    transaction.execute("DELETE FROM minutes WHERE id = ?", [id])?;
+                }
+                history::insert(&transaction, "windows", *series, &compacted.windows, now)?;
+                history::insert(&transaction, "minutes", *series, &compacted.minutes, now)?;
+            }
+            // It stays where readers will meet it, but out of the way of compaction.
+            Err(_) => history::insert(&transaction, "windows", *series, &batches[0], now)?,
+        }
+        transaction.commit()
+    })?;
+    if let Err(error) = compacted {
+        let (path, first) = (database.path(), batches[0].first);
+        let message = format!(
+            "{}: windows from {first} cannot be read: {error}",
+            path.display()
+        );
+        database.damage.push(message);
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! What every [`Store`] must do. A back end's test hands an empty store to [`run`].
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::batch::Batch;
+use super::block::{Block, COMPACT_AFTER_SECONDS};
+use super::timeline::Timeline;
+use super::{Parcel, Record, Resolution, SeriesName, Shipment, Store};
+use crate::daemon::now;
+use crate::types::{Template, TemplateCount, Timestamp, Window};
+
+pub const ALWAYS: Range<Timestamp> = Timestamp::MIN..Timestamp::MAX;
+/// Wildcards, separators and quotes of the back ends' own languages.
+const ODD_NAMES: [&str; 7] = ["*", ">", "a.b", "a b", "a/../b", "'%_\"", "nœud"];
+
+pub async fn run(store: &dyn Store) {
+    a_repeat_is_ignored(store).await;
+    racing_repeats_are_kept_once(store).await;
+    a_series_is_described(store).await;
+    maintenance_changes_nothing_that_is_read(store).await;
+    names_stay_apart(store).await;
+    a_large_model_comes_back_until_removed(store).await;
+    one_of_racing_swaps_wins(store).await;
+}
+
+pub fn window(second: i64, served: u32) -> Window {
+    Window {
+        logged_seconds: 1,
+        templates: vec![TemplateCount {
+            template: Template::new("GET /"),
+            served,
+            rejected: 0,
+        }],
+        ..Window::unknown(Timestamp::from_seconds(second), 1)
+    }
+}
+
+pub fn series(node: &str) -> SeriesName {
+    SeriesName {
+        group: "shop".into(),
+        node: node.into(),
+        service: "web".into(),
+    }
+}
+
+pub fn shipment(node: &str, batches: impl IntoIterator<Item = (u64, Vec<Window>)>) -> Shipment {
+    let parcel = |(sequence, windows): (u64, Vec<Window>)| {
+        let backends = vec![("10.0.0.1:80".to_owned(), windows[0].clone())];
+        Parcel {
+            sequence,
+            group: "shop".into(),
+            service: "web".into(),
+            window_seconds: 1,
+            logged_seconds: windows.iter().map(|w| u64::from(w.logged_seconds)).sum(),
+            block: Block::seal(&Batch { windows, backends }).unwrap(),
+        }
+    };
+    Shipment {
+        node: node.into(),
+        instance: "first".into(),
+        arrived: now(),
+        parcels: batches.into_iter().map(parcel).collect(),
+    }
+}
+
+async fn read(store: &dyn Store, node: &str, at: Resolution, range: Range<Timestamp>) -> Batch {
+    let blocks = store.read(&series(node), at, range.clone()).await.unwrap();
+    let mut all = Batch::default();
+    for batch in Timeline::new(blocks, at, range).map(Result::unwrap) {
+        all.windows.extend(batch.windows);
+        all.backends.extend(batch.backends);
+    }
+    all
+}
+
+/// The start and the requests of each window.
+pub async fn requests(store: &dyn Store, node: &str, at: Resolution) -> Vec<(i64, u64)> {
+    let windows = read(store, node, at, ALWAYS).await.windows;
+    let summary = |window: &Window| (window.start.seconds(), window.requests());
+    windows.iter().map(summary).collect()
+}
+
+async fn a_repeat_is_ignored(store: &dyn Store) {
+    let numbered = |sequences: &[u64]| {
+        shipment(
+            "repeat",
+            sequences.iter().map(|&n| (n, vec![window(n as i64, 1)])),
+        )
+    };
+    assert_eq!(store.append(numbered(&[0, 1])).await.unwrap(), 2);
+    assert_eq!(store.append(numbered(&[0, 1, 5])).await.unwrap(), 1);
+    assert_eq!(store.append(numbered(&[1])).await.unwrap(), 0);
+    assert_eq!(store.append(numbered(&[5])).await.unwrap(), 0);
+    let reinstalled = Shipment {
+        instance: "second".into(),
+        ..numbered(&[1])
+    };
+    assert_eq!(store.append(reinstalled).await.unwrap(), 1);
+    let kept = requests(store, "repeat", Resolution::Windows).await;
+    assert_eq!(kept, [(0, 1), (1, 2), (5, 1)]);
+}
+
+async fn racing_repeats_are_kept_once(store: &dyn Store) {
+    let again = || shipment("race", (1..=3).map(|n| (n, vec![window(n as i64, 7)])));
+    join_all((0..8).map(|_| store.append(again()))).await;
+    assert_eq!(store.append(again()).await.unwrap(), 0);
+    let kept = requests(store, "race", Resolution::Windows).await;
+    assert_eq!(kept, [(1, 7), (2, 7), (3, 7)]);
+}
+
+async fn a_series_is_described(store: &dyn Store) {
+    let mut amendment = window(3, 1);
+    amendment.logged_seconds = 0;
+    let batches = [
+        (1, vec![window(4_000_000_000, 1)]),
+        (2, vec![window(10, 1), window(11, 1)]),
+        (3, vec![amendment]),
+    ];
+    for _ in 0..2 {
+        store
+            .append(shipment("described", batches.clone()))
+            .await
+            .unwrap();
+    }
+    let all = store.series().await.unwrap();
+    let found = all
+        .iter()
+        .find(|one| one.name == series("described"))
+        .unwrap();
+    assert_eq!((found.logged_seconds, found.newest.seconds()), (3, 11));
+    assert_eq!(found.window_seconds, 1);
+}
+
+async fn maintenance_changes_nothing_that_is_read(store: &dyn Store) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut sent = Vec::new();
+    let part = Timestamp::from_seconds(120)..Timestamp::from_seconds(300);
+    for sequence in 1..=60 {
+        let start = (sequence as i64 - 1) * 8;
+        let mut windows: Vec<_> = (start..start + 8)
+            .map(|at| window(at, random.u32(..9)))
+            .collect();
+        windows.push(Window {
+            logged_seconds: 0,
+            ..window(random.i64(0..=start), 1)
+        });
+        sent.extend(windows.clone());
+        let late = shipment("compacted", [(sequence, windows)]);
+        assert_eq!(store.append(late.clone()).await.unwrap(), 1);
+        if sequence % 25 == 0 {
+            store
+                .maintain(now().plus_seconds(COMPACT_AFTER_SECONDS + 1))
+                .await
+                .unwrap();
+            assert_eq!(store.append(late).await.unwrap(), 0);
+        }
+    }
+    for (resolution, seconds) in [(Resolution::Windows, 1), (Resolution::Minutes, 60)] {
+        let mut expected = Window::roll_up(&sent, seconds);
+        let all = read(store, "compacted", resolution, ALWAYS).await;
+        assert_eq!(all.windows, expected);
+        assert_eq!(all.backends.len(), if seconds == 1 { 60 } else { 8 });
+        expected.retain(|window| part.contains(&window.start));
+        let some = read(store, "compacted", resolution, part.clone()).await;
+        assert_eq!(some.windows, expected);
+    }
+}
+
+async fn names_stay_apart(store: &dyn Store) {
+    for (n, name) in ODD_NAMES.into_iter().enumerate() {
+        store
+            .append(shipment(name, [(1, vec![window(0, n as u32)])]))
+            .await
+            .unwrap();
+        store.put_model(name, "0", name.into()).await.unwrap();
+        assert!(store.swap_record(record(name, 0, name)).await.unwrap());
+    }
+    for (n, name) in ODD_NAMES.into_iter().enumerate() {
+        assert_eq!(
+            requests(store, name, Resolution::Windows).await,
+            [(0, n as u64)]
+        );
+        assert_eq!(store.model(name, "0").await.unwrap().unwrap(), name);
+        assert_eq!(stored_record(store, name).await.value, name);
+    }
+    assert_eq!(requests(store, "nobody", Resolution::Windows).await, []);
+}
+
+async fn a_large_model_comes_back_until_removed(store: &dyn Store) {
+    let file: Bytes = (0..6_000_000_u32).map(|n| (n % 251) as u8).collect();
+    for _ in 0..2 {
+        store.put_model("shop", "1", file.clone()).await.unwrap();
+    }
+    assert!(store.model("shop", "1").await.unwrap() == Some(file));
+    assert_eq!(store.model("blog", "1").await.unwrap(), None);
+    for _ in 0..2 {
+        store.remove_model("shop", "1").await.unwrap();
+        assert_eq!(store.model("shop", "1").await.unwrap(), None);
+    }
+}
+
+fn record(group: &str, revision: u64, value: &str) -> Record {
+    Record {
+        group: group.into(),
+        revision,
+        value: Bytes::copy_from_slice(value.as_bytes()),
+    }
+}
+
+async fn stored_record(store: &dyn Store, group: &str) -> Record {
+    let mut records = store.records().await.unwrap().into_iter();
+    records.find(|record| record.group == group).unwrap()
+}
+
+async fn one_of_racing_swaps_wins(store: &dyn Store) {
+    assert!(
+        !store
+            .swap_record(record("shop", 9, "none yet"))
+            .await
+            .unwrap()
+    );
+    let mut revision = 0;
+    for _ in 0..20 {
+        let swaps = ["0", "1", "2"].map(|value| store.swap_record(record("shop", revision, value)));
+        let won: Vec<_> = join_all(swaps)
+            .await
+            .into_iter()
+            .map(Result::unwrap)
+            .collect();
+        let winners: Vec<_> = (0..won.len()).filter(|&n| won[n]).collect();
+        let stored = stored_record(store, "shop").await;
+        assert_eq!(winners.len(), 1);
+        assert_eq!(stored.value, winners[0].to_string());
+        assert_ne!(stored.revision, revision);
+        revision = stored.revision;
+    }
+}
