@@ -1,1 +1,119 @@
-//! What the kernel says about this machine.
+//! What the kernel, or another tool, says of the machine.
+
+mod cgroup;
+mod kernel;
+mod recorded;
+mod scope;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use procfs::{CpuPressure, FromRead};
+
+pub use scope::CpuScope;
+
+use crate::input::csv::Timeline;
+use crate::types::{Cpu, Timestamp};
+use kernel::Counters;
+use recorded::Recorded;
+
+/// Where the kernel's files are mounted.
+#[derive(Clone, Debug)]
+pub struct Roots {
+    pub proc: PathBuf,
+    pub sys: PathBuf,
+}
+
+impl Default for Roots {
+    fn default() -> Self {
+        Self {
+            proc: "/proc".into(),
+            sys: "/sys".into(),
+        }
+    }
+}
+
+/// Measures the CPU of one scope.
+pub struct CpuMeter {
+    source: Source,
+    timeline: Timeline,
+    capacity: f32,
+    problem: Option<String>,
+}
+
+enum Source {
+    None,
+    Kernel(Box<Counters>),
+    Csv(Box<Recorded>),
+}
+
+impl CpuMeter {
+    /// A cgroup or file that does not exist yet is no error: every sample looks for it.
+    pub fn open(scope: &CpuScope, roots: &Roots) -> Result<Self> {
+        let source = match scope {
+            CpuScope::None => Source::None,
+            CpuScope::Csv { path, column } => {
+                Source::Csv(Box::new(Recorded::open(path, column.clone())?))
+            }
+            _ => Source::Kernel(Box::new(Counters::new(scope.clone(), roots.clone()))),
+        };
+        Ok(Self {
+            source,
+            timeline: Timeline::default(),
+            capacity: 0.0,
+            problem: None,
+        })
+    }
+
+    /// Call this about once a second. Windows are exact if that happens at their edges.
+    pub fn sample(&mut self, now: Timestamp) {
+        let capacity = match &mut self.source {
+            Source::None => return,
+            Source::Kernel(counters) => counters.sample(now, &mut self.timeline),
+            Source::Csv(recorded) => recorded.sample(now, &mut self.timeline),
+        };
+        match capacity {
+            Ok(capacity) => (self.capacity, self.problem) = (capacity, None),
+            Err(error) => {
+                let problem = format!("{error:#}");
+                if self.problem.is_none() {
+                    tracing::warn!("no CPU figures: {problem}");
+                }
+                self.problem = Some(problem);
+            }
+        }
+    }
+
+    /// `None` if most of the window was not measured.
+    pub fn cpu(&self, start: Timestamp, seconds: u32) -> Option<Cpu> {
+        let (used, measured_seconds) = self.timeline.mean(start, seconds)?;
+        Some(Cpu::new(used as f32, self.capacity, measured_seconds))
+    }
+
+    /// Why the last sample failed.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+}
+
+/// The seconds since boot in which some task was waiting for a CPU. Its rate of growth, from 0 to 1,
+/// is the pressure.
+pub fn cpu_stall_seconds(roots: &Roots) -> Result<f64> {
+    let path = roots.proc.join("pressure/cpu");
+    let pressure =
+        CpuPressure::from_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(pressure.some.total as f64 / 1e6)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn read(path: &std::path::Path) -> Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}

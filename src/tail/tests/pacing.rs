@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use super::*;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+impl Scene {
+    fn next_wait(&mut self, pacer: &mut Pacer, seconds: i64) -> Duration {
+        self.now = self.now.plus_seconds(seconds);
+        self.poll();
+        pacer.next_wait(self.now, &mut self.tailer)
+    }
+
+    fn fall_quiet(&mut self, pacer: &mut Pacer) {
+        let mut waits = std::iter::repeat_with(|| self.next_wait(pacer, 1)).take(20);
+        assert!(waits.any(|wait| wait > Duration::from_secs(1)));
+    }
+}
+
+#[test]
+fn a_write_rings_only_while_the_log_is_quiet() {
+    let mut scene = Scene::new("access.log");
+    let mut pacer = Pacer::new(&scene.patterns).unwrap();
+    scene.fall_quiet(&mut pacer);
+    scene.write(1..=1);
+    pacer.doorbell().recv_timeout(PATIENCE).unwrap();
+
+    assert!(scene.next_wait(&mut pacer, 0) < Duration::from_secs(1));
+    scene.write(2..=2);
+    assert!(!pacer.is_listening());
+    scene.assert_seen(1..=2);
+}
+
+#[test]
+fn a_new_file_rings_and_is_read_without_waiting_for_the_timer() {
+    let mut scene = Scene::bare("*.log");
+    scene.start();
+    let mut pacer = Pacer::new(&scene.patterns).unwrap();
+    scene.fall_quiet(&mut pacer);
+    scene.write(1..=3);
+    pacer.doorbell().recv_timeout(PATIENCE).unwrap();
+
+    assert_eq!(scene.next_wait(&mut pacer, 0), Duration::ZERO);
+    scene.poll();
+    assert_eq!(scene.sink.lines.len(), 3);
+}
