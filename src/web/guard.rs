@@ -9,6 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 use tokio_rustls::rustls::client::verify_server_name;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -104,6 +105,10 @@ fn given_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, credentials) = authorization.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(credentials.trim().into()),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(credentials.trim()).ok()?;
+            Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.into())
+        }
         _ => None,
     }
 }
@@ -147,6 +152,8 @@ mod tests {
 
         let status = |value| status(&guard, header::AUTHORIZATION, value);
         assert_eq!(status("Bearer se:same"), 200);
+        assert_eq!(status("basic YW55OnNlOnNhbWU="), 200, "any:se:same");
+        assert_eq!(status("Basic c2U6c2FtZQ=="), 401, "se:same");
         for wrong in [
             "Bearer se",
             "Bearer se:same2",

@@ -24,7 +24,12 @@ pub struct Charts<'a> {
 }
 
 impl<'a> Charts<'a> {
-    pub fn new(dashboard: &Dashboard, prediction: &'a Prediction, scale: Scale, now: Timestamp) -> Self {
+    pub fn new(
+        dashboard: &Dashboard,
+        prediction: &'a Prediction,
+        scale: Scale,
+        now: Timestamp,
+    ) -> Self {
         let reach = i64::from(scale.step_seconds(prediction)) * (CHART_STEPS as i64 - 1);
         let from = prediction.window_start.plus_seconds(-reach);
         let mut trail = dashboard.trails.points(&prediction.source, scale);
@@ -77,7 +82,9 @@ impl<'a> Charts<'a> {
             chart = chart.dashed("forecast", Tone::Blue, [last].into_iter().chain(medians));
         }
         let ceiling = self.prediction.outlook.capacity;
-        if let Some(ceiling) = ceiling.filter(|&c| target == Target::Cpu && c < highest * FAR_CEILING) {
+        if let Some(ceiling) =
+            ceiling.filter(|&c| target == Target::Cpu && c < highest * FAR_CEILING)
+        {
             chart = chart.level("capacity", Tone::Red, ceiling);
         }
         Some(match load::outlook(self.prediction, self.now) {
@@ -86,7 +93,11 @@ impl<'a> Charts<'a> {
         })
     }
 
-    fn past(&self, target: Target, figure: fn(&Figures) -> f32) -> impl Iterator<Item = (f64, f64)> {
+    fn past(
+        &self,
+        target: Target,
+        figure: fn(&Figures) -> f32,
+    ) -> impl Iterator<Item = (f64, f64)> {
         let points = self.trail.iter();
         points.map(move |point| (x(point.at), figure(&point.figures[target]).into()))
     }
@@ -105,16 +116,27 @@ impl<'a> Charts<'a> {
             band.push((at, low, high));
         };
         let mut made = None;
-        for point in self.trail.iter().filter(|point| point.figures[target].p90.is_finite()) {
+        for point in self
+            .trail
+            .iter()
+            .filter(|point| point.figures[target].p90.is_finite())
+        {
             let figures = point.figures[target];
             let at = x(point.at) + f64::from(figures.ahead_seconds);
-            if made.replace(x(point.at)).is_some_and(|made| self.is_gap(made, x(point.at))) {
+            if made
+                .replace(x(point.at))
+                .is_some_and(|made| self.is_gap(made, x(point.at)))
+            {
                 extend(at - 0.5, f64::NAN, f64::NAN);
             }
             extend(at, figures.p10.into(), figures.p90.into());
         }
         for forecast in self.future(target) {
-            extend(x(forecast.at), forecast.quantiles.p10, forecast.quantiles.p90);
+            extend(
+                x(forecast.at),
+                forecast.quantiles.p10,
+                forecast.quantiles.p90,
+            );
         }
         band
     }
@@ -122,7 +144,10 @@ impl<'a> Charts<'a> {
     fn with_gaps(&self, points: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, f64)> {
         let mut curve: Vec<(f64, f64)> = Vec::new();
         for point in points {
-            if curve.last().is_some_and(|last| self.is_gap(last.0, point.0)) {
+            if curve
+                .last()
+                .is_some_and(|last| self.is_gap(last.0, point.0))
+            {
                 curve.push((point.0, f64::NAN));
             }
             curve.push(point);

@@ -65,7 +65,10 @@ fn is_silent(prediction: &Prediction, now: Timestamp) -> bool {
     matches!(load::state(prediction, now), State::Stale | State::NoLog)
 }
 
-pub async fn page(Shared(dashboard): Shared<Arc<Dashboard>>, Query(choice): Query<Choice>) -> Response {
+pub async fn page(
+    Shared(dashboard): Shared<Arc<Dashboard>>,
+    Query(choice): Query<Choice>,
+) -> Response {
     let latest = dashboard.hub.latest(&Filter {
         totals: true,
         ..Filter::default()
@@ -78,7 +81,7 @@ pub async fn page(Shared(dashboard): Shared<Arc<Dashboard>>, Query(choice): Quer
     let now = daemon::now();
     let body = html! {
         (tiles(&nodes, now))
-        div { (group_charts(&dashboard, totals, &choice, now)) }
+        div { (group_charts(&dashboard, totals, &choice, now).unwrap_or_default()) }
         div.heading.spaced { h2 { "Nodes, by time to saturation" } (form(&choice)) }
         (rows(&dashboard, &nodes, &choice, now))
     };
@@ -97,7 +100,9 @@ fn no_nodes() -> Markup {
 fn tiles(nodes: &[&Prediction], now: Timestamp) -> Markup {
     let shown = |show: &str| Some(link("./", &[("show", show)]));
     let outlooks = || nodes.iter().filter_map(|p| load::outlook(p, now));
-    let soonest = nodes.iter().filter_map(|p| Some((load::seconds_to_saturation(p, now)?, &p.source.node)));
+    let soonest = nodes
+        .iter()
+        .filter_map(|p| Some((load::seconds_to_saturation(p, now)?, &p.source.node)));
     let (colour, next) = match soonest.clone().min() {
         Some((seconds, node)) => {
             let (colour, when) = parts::saturation(seconds);
@@ -107,9 +112,15 @@ fn tiles(nodes: &[&Prediction], now: Timestamp) -> Markup {
     };
     let silent = nodes.iter().filter(|p| is_silent(p, now)).count();
     let reporting = format!("{} of {}", nodes.len() - silent, nodes.len());
-    let requests = outlooks().filter_map(|o| o.observed[Target::Requests]).reduce(|a, b| a + b);
+    let requests = outlooks()
+        .filter_map(|o| o.observed[Target::Requests])
+        .reduce(|a, b| a + b);
     let (used, capacity) = cpu(nodes, now);
-    let cores = format!("{} of {} cores", Unit::Plain.format(used), Unit::Plain.format(capacity));
+    let cores = format!(
+        "{} of {} cores",
+        Unit::Plain.format(used),
+        Unit::Plain.format(capacity)
+    );
     let error = load::mean(outlooks().filter_map(load::overall_relative_error));
     html! {
         div.tiles {
@@ -138,16 +149,29 @@ fn cpu(nodes: &[&Prediction], now: Timestamp) -> (f64, f64) {
 }
 
 /// The total of the chosen group, or else of the first.
-fn group_charts(dashboard: &Dashboard, totals: Vec<&Prediction>, choice: &Choice, now: Timestamp) -> Option<Markup> {
-    let chosen = totals.iter().find(|total| total.source.group == choice.group);
+fn group_charts(
+    dashboard: &Dashboard,
+    totals: Vec<&Prediction>,
+    choice: &Choice,
+    now: Timestamp,
+) -> Option<Markup> {
+    let chosen = totals
+        .iter()
+        .find(|total| total.source.group == choice.group);
     let chosen = *chosen.or(totals.first())?;
     let tabs = totals.iter().take(MAX_GROUP_TABS).map(|total| {
         let group = total.source.group.clone();
-        let to = Choice { group: group.clone(), ..choice.clone() }.link();
+        let to = Choice {
+            group: group.clone(),
+            ..choice.clone()
+        }
+        .link();
         (group, to, total.source == chosen.source)
     });
     let charts = Charts::new(dashboard, chosen, Scale::Seconds, now);
-    let charts = Target::ALL.into_iter().filter_map(|target| charts.chart(target));
+    let charts = Target::ALL
+        .into_iter()
+        .filter_map(|target| charts.chart(target));
     Some(html! {
         div.heading.spaced {
             h2 { "Group " a href=(parts::source_link(&chosen.source, Scale::Seconds)) { (chosen.source.group) } }
@@ -179,7 +203,13 @@ fn rows(dashboard: &Dashboard, nodes: &[&Prediction], choice: &Choice, now: Time
     let page = choice.page.min(last_page);
     let first = page * ROWS_PER_PAGE;
     let shown = &chosen[first..chosen.len().min(first + ROWS_PER_PAGE)];
-    let to = |page| Choice { page, ..choice.clone() }.link();
+    let to = |page| {
+        Choice {
+            page,
+            ..choice.clone()
+        }
+        .link()
+    };
     html! {
         (parts::sources(dashboard, "Node", shown.iter().copied(), now))
         nav.pages {

@@ -42,8 +42,14 @@ pub fn routes(hub: Hub, archive: Arc<dyn Archive>) -> Router {
         .route("/node", get(node::page))
         .route("/models", get(models::page))
         .route("/page.css", file("text/css", page::STYLE))
-        .route("/dashboard.css", file("text/css", include_str!("dashboard.css")))
-        .route("/refresh.js", file("text/javascript", include_str!("refresh.js")))
+        .route(
+            "/dashboard.css",
+            file("text/css", include_str!("dashboard.css")),
+        )
+        .route(
+            "/refresh.js",
+            file("text/javascript", include_str!("refresh.js")),
+        )
         .route("/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
         .fallback(async || frame::not_found("There is no such page."))
         .with_state(Arc::new(Dashboard {

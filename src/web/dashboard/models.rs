@@ -19,7 +19,10 @@ const MAX_VERSIONS: usize = 20;
 
 pub async fn page(Shared(dashboard): Shared<Arc<Dashboard>>) -> Response {
     let body = match dashboard.archive.models().await {
-        Err(error) => frame::blank("The models cannot be read", html! { p { (format!("{error:#}")) } }),
+        Err(error) => frame::blank(
+            "The models cannot be read",
+            html! { p { (format!("{error:#}")) } },
+        ),
         Ok(groups) if groups.is_empty() => frame::blank(
             "No models yet",
             html! { p { "Each group's first model is trained by itself, once its agents have sent enough history." } },
@@ -48,7 +51,16 @@ fn members<'a>(by_group: &'a [Arc<Prediction>], group: &str) -> &'a [Arc<Predict
 }
 
 fn group(models: &GroupModels, nodes: &[Arc<Prediction>]) -> Markup {
-    let header = ["Version", "Stage", "Trained, UTC", "Why", "Score", "To beat", "Live error", "Runs on"];
+    let header = [
+        "Version",
+        "Stage",
+        "Trained, UTC",
+        "Why",
+        "Score",
+        "To beat",
+        "Live error",
+        "Runs on",
+    ];
     let rows = models.versions.iter().take(MAX_VERSIONS);
     let rows = rows.map(|version| row(version, nodes));
     html! {
@@ -67,8 +79,14 @@ fn group(models: &GroupModels, nodes: &[Arc<Prediction>]) -> Markup {
 }
 
 fn row(model: &ModelVersion, nodes: &[Arc<Prediction>]) -> Vec<Markup> {
-    let running = nodes.iter().filter(|node| node.model.as_ref() == Some(&model.version));
-    let live_error = load::mean(running.clone().filter_map(|node| load::overall_relative_error(&node.outlook)));
+    let running = nodes
+        .iter()
+        .filter(|node| node.model.as_ref() == Some(&model.version));
+    let live_error = load::mean(
+        running
+            .clone()
+            .filter_map(|node| load::overall_relative_error(&node.outlook)),
+    );
     let running = running.count();
     let (colour, tone, stage) = match model.stage {
         Stage::Canary => ("blue", Tone::Blue, "on trial"),

@@ -32,7 +32,10 @@ pub struct Choice {
     scale: Scale,
 }
 
-pub async fn page(Shared(dashboard): Shared<Arc<Dashboard>>, Query(choice): Query<Choice>) -> Response {
+pub async fn page(
+    Shared(dashboard): Shared<Arc<Dashboard>>,
+    Query(choice): Query<Choice>,
+) -> Response {
     let given = |name: &String| Vec::from_iter((!name.is_empty()).then(|| name.clone()));
     let related = dashboard.hub.latest(&Filter {
         nodes: vec![choice.node.clone()],
@@ -108,7 +111,11 @@ fn heading(prediction: &Prediction, scale: Scale, now: Timestamp) -> Markup {
 
 /// Why the page has less than usual, and what to do about it.
 fn advice(prediction: &Prediction, scale: Scale, now: Timestamp) -> Option<String> {
-    let mut horizons = prediction.outlook.forecasts.iter().map(|f| f.horizon_seconds);
+    let mut horizons = prediction
+        .outlook
+        .forecasts
+        .iter()
+        .map(|f| f.horizon_seconds);
     let advice = match load::state(prediction, now) {
         State::Stale => {
             let silence = Unit::Seconds.format(now.seconds_since(prediction.window_start).round());
@@ -117,13 +124,22 @@ fn advice(prediction: &Prediction, scale: Scale, now: Timestamp) -> Option<Strin
                  aggregator; if it runs, it keeps forecasting and sends its history later."
             ));
         }
-        State::NoLog => "The log is missing, unreadable or not understood. Run “tailcast check” on the node.",
-        State::CatchingUp => "The agent is reading a backlog. Forecasts return when it has caught up.",
-        State::WarmingUp => "The first windows are coming in. Forecasts steer nothing until their bands can be trusted.",
+        State::NoLog => {
+            "The log is missing, unreadable or not understood. Run “tailcast check” on the node."
+        }
+        State::CatchingUp => {
+            "The agent is reading a backlog. Forecasts return when it has caught up."
+        }
+        State::WarmingUp => {
+            "The first windows are coming in. Forecasts steer nothing until their bands can be trusted."
+        }
         _ if !horizons.any(|horizon| Scale::of(horizon) == scale) => {
             "There are no forecasts at this scale yet. Those for minutes need some minutes of history."
         }
-        State::Learning { needed_seconds: 1.., .. } => {
+        State::Learning {
+            needed_seconds: 1..,
+            ..
+        } => {
             "Online forecasters are at work while history builds up. A trained model will join them."
         }
         State::Learning { .. } | State::Forecasting => return None,
@@ -134,7 +150,9 @@ fn advice(prediction: &Prediction, scale: Scale, now: Timestamp) -> Option<Strin
 fn tiles(prediction: &Prediction, outlook: &Outlook, now: Timestamp) -> Markup {
     let observed = |target| figure(Unit::of(target), outlook.observed[target]);
     let cpu = outlook.observed[Target::Cpu];
-    let reach = outlook.forecast(Target::Cpu, u32::MAX).filter(|_| prediction.is_dependable(now));
+    let reach = outlook
+        .forecast(Target::Cpu, u32::MAX)
+        .filter(|_| prediction.is_dependable(now));
     let saturates = match (load::seconds_to_saturation(prediction, now), reach) {
         (Some(seconds), _) => {
             let (colour, when) = parts::saturation(seconds);
@@ -146,8 +164,14 @@ fn tiles(prediction: &Prediction, outlook: &Outlook, now: Timestamp) -> Markup {
         }
         (None, None) => tile("Saturates", "–", "no CPU forecast"),
     };
-    let cores = format!("{} of {} cores", observed(Target::Cpu), figure(Unit::Plain, outlook.capacity));
-    let unexplained = outlook.unexplained_cpu.and_then(|cpu| load::utilisation(outlook, cpu));
+    let cores = format!(
+        "{} of {} cores",
+        observed(Target::Cpu),
+        figure(Unit::Plain, outlook.capacity)
+    );
+    let unexplained = outlook
+        .unexplained_cpu
+        .and_then(|cpu| load::utilisation(outlook, cpu));
     html! {
         div.tiles {
             (saturates)
@@ -180,7 +204,11 @@ fn costliest(templates: &[TemplateCost]) -> Markup {
 fn scores(scores: &[Score]) -> Markup {
     let horizons = BTreeSet::from_iter(scores.iter().map(|score| score.horizon_seconds));
     let names = Vec::from_iter(horizons.iter().map(|&h| Unit::Seconds.format(h.into())));
-    let header = Vec::from_iter(["Target"].into_iter().chain(names.iter().map(String::as_str)));
+    let header = Vec::from_iter(
+        ["Target"]
+            .into_iter()
+            .chain(names.iter().map(String::as_str)),
+    );
     let targets = BTreeSet::from_iter(scores.iter().map(|score| score.target));
     let rows = targets.into_iter().map(|target| {
         let cells = horizons.iter().map(|&horizon| {
@@ -188,11 +216,18 @@ fn scores(scores: &[Score]) -> Markup {
             let score = scores.find(|s| (s.target, s.horizon_seconds) == (target, horizon));
             score.map_or_else(|| html! { "–" }, score_cell)
         });
-        [html! { (charts::title(target)) }].into_iter().chain(cells).collect()
+        [html! { (charts::title(target)) }]
+            .into_iter()
+            .chain(cells)
+            .collect()
     });
     let note = "Recent error over that of repeating the last value, so below 1× is better. \
                 Under it, the share of values that fell in the band, which should be near 80%.";
-    section("Accuracy", note, html! { div.scores { (table(&header, 1, rows)) } })
+    section(
+        "Accuracy",
+        note,
+        html! { div.scores { (table(&header, 1, rows)) } },
+    )
 }
 
 fn score_cell(score: &Score) -> Markup {

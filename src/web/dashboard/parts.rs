@@ -20,7 +20,8 @@ pub fn link(page: &str, query: &[(&str, &str)]) -> String {
         _ => format!("%{byte:02X}"),
     };
     let pairs = query.iter().filter(|(_, value)| !value.is_empty());
-    let pairs = pairs.map(|(key, value)| format!("{key}={}", String::from_iter(value.bytes().map(escape))));
+    let pairs =
+        pairs.map(|(key, value)| format!("{key}={}", String::from_iter(value.bytes().map(escape))));
     format!("{page}?{}", Vec::from_iter(pairs).join("&"))
 }
 
@@ -46,7 +47,10 @@ pub fn figure(unit: Unit, value: Option<f64>) -> String {
 
 /// A whole percentage, for shares that change by the second.
 pub fn percent(share: Option<f64>) -> String {
-    figure(Unit::Share, share.map(|share| (share * 100.0).round() / 100.0))
+    figure(
+        Unit::Share,
+        share.map(|share| (share * 100.0).round() / 100.0),
+    )
 }
 
 pub fn times(ratio: Option<f64>) -> String {
@@ -73,15 +77,28 @@ pub fn state_badge(state: State) -> Markup {
 
 /// Its colour and its words.
 pub fn saturation(seconds: u32) -> (&'static str, String) {
-    let colour = if seconds <= SOON_SECONDS { "red" } else { "orange" };
+    let colour = if seconds <= SOON_SECONDS {
+        "red"
+    } else {
+        "orange"
+    };
     match seconds {
         0 => (colour, "now".into()),
-        _ => (colour, format!("in {}", Unit::Seconds.format(seconds.into()))),
+        _ => (
+            colour,
+            format!("in {}", Unit::Seconds.format(seconds.into())),
+        ),
     }
 }
 
 /// A headline figure that may call for attention, and may lead somewhere.
-pub fn signal_tile(colour: &str, label: &str, value: &str, note: &str, to: Option<String>) -> Markup {
+pub fn signal_tile(
+    colour: &str,
+    label: &str,
+    value: &str,
+    note: &str,
+    to: Option<String>,
+) -> Markup {
     html! {
         a class={ "tile " (colour) } href=[to] { span { (label) } b { (value) } small { (note) } }
     }
@@ -105,7 +122,15 @@ pub fn sources<'a>(
     now: Timestamp,
 ) -> Markup {
     let header = [
-        first_column, "Saturates", "State", "CPU", "In 1 min", "Requests/s", "Latency", "Errors", "Forecast error",
+        first_column,
+        "Saturates",
+        "State",
+        "CPU",
+        "In 1 min",
+        "Requests/s",
+        "Latency",
+        "Errors",
+        "Forecast error",
     ];
     let rows = predictions.map(|prediction| source_row(dashboard, prediction, now));
     html! { div.sources { (table(&header, 3, rows)) } }
@@ -120,11 +145,17 @@ fn source_row(dashboard: &Dashboard, prediction: &Prediction, now: Timestamp) ->
     let trail = dashboard.trails.points(source, Scale::Seconds);
     let trend = |target: Target, tone, text: String| {
         let recent = &trail[trail.len().saturating_sub(SPARKLINE_WINDOWS)..];
-        let values = recent.iter().map(|point| point.figures[target].observed.into());
+        let values = recent
+            .iter()
+            .map(|point| point.figures[target].observed.into());
         html! { span.trend { @if outlook.is_some() { (sparkline(tone, values)) } span { (text) } } }
     };
     let saturation = load::seconds_to_saturation(prediction, now).map(saturation);
-    let cpu_tone = if saturation.is_some() { Tone::Red } else { Tone::Blue };
+    let cpu_tone = if saturation.is_some() {
+        Tone::Red
+    } else {
+        Tone::Blue
+    };
     vec![
         html! {
             a href=(source_link(source, Scale::Seconds)) {
@@ -143,7 +174,11 @@ fn source_row(dashboard: &Dashboard, prediction: &Prediction, now: Timestamp) ->
         state_badge(state),
         trend(Target::Cpu, cpu_tone, share(observed(Target::Cpu))),
         html! { @if ahead.is_some() { small { "up to " } } (share(ahead.map(|f| f.quantiles.p90))) },
-        trend(Target::Requests, Tone::Grey, figure(Unit::Plain, observed(Target::Requests))),
+        trend(
+            Target::Requests,
+            Tone::Grey,
+            figure(Unit::Plain, observed(Target::Requests)),
+        ),
         html! { (figure(Unit::Seconds, observed(Target::Latency))) },
         html! { (figure(Unit::Share, observed(Target::ErrorRate))) },
         html! { (times(outlook.and_then(load::overall_relative_error))) },
@@ -157,6 +192,9 @@ mod tests {
     #[test]
     fn a_name_cannot_break_out_of_a_link() {
         let query = [("node", "a&b=\"é #"), ("backend", ""), ("service", "x")];
-        assert_eq!(link("node", &query), "node?node=a%26b%3D%22%C3%A9%20%23&service=x");
+        assert_eq!(
+            link("node", &query),
+            "node?node=a%26b%3D%22%C3%A9%20%23&service=x"
+        );
     }
 }

@@ -59,12 +59,15 @@ pub struct Point {
 
 impl Point {
     fn new(prediction: &Prediction, scale: Scale) -> Self {
-        let at = prediction.window_start.floor(scale.step_seconds(prediction));
+        let at = prediction
+            .window_start
+            .floor(scale.step_seconds(prediction));
         let outlook = &prediction.outlook;
         let narrow = |value: Option<f64>| value.map_or(f32::NAN, |value| value as f32);
         let figures = |target: Target| {
             let mut forecasts = outlook.forecasts.iter();
-            let nearest = forecasts.find(|f| f.target == target && Scale::of(f.horizon_seconds) == scale);
+            let nearest =
+                forecasts.find(|f| f.target == target && Scale::of(f.horizon_seconds) == scale);
             Figures {
                 observed: narrow(outlook.observed[target]),
                 estimate: narrow(outlook.estimate[target]),
@@ -124,7 +127,11 @@ impl Trails {
         if let Some([windows, minutes]) = recorded.by_source.get_mut(&prediction.source) {
             let window = Point::new(prediction, Scale::Seconds);
             append(windows, window, share.max(LEAST_WINDOWS));
-            append(minutes, Point::new(prediction, Scale::Minutes), share.max(1));
+            append(
+                minutes,
+                Point::new(prediction, Scale::Minutes),
+                share.max(1),
+            );
         }
     }
 
@@ -132,7 +139,10 @@ impl Trails {
     pub fn points(&self, source: &Source, scale: Scale) -> Vec<Point> {
         let recorded = self.lock();
         let trail = recorded.by_source.get(source).into_iter();
-        trail.flat_map(|trail| &trail[scale as usize]).copied().collect()
+        trail
+            .flat_map(|trail| &trail[scale as usize])
+            .copied()
+            .collect()
     }
 
     fn lock(&self) -> MutexGuard<'_, Recorded> {
