@@ -1,3 +1,54 @@
 //! What predicts: the two published networks, the cost model and the online forecasters.
 
+pub mod cgp;
+pub mod costs;
+pub mod features;
+pub mod lstm;
 pub mod online;
+pub mod predictors;
+
+mod device;
+mod file;
+mod kernels;
+mod model;
+mod runner;
+
+use serde::{Deserialize, Serialize};
+
+pub use device::Device;
+pub use file::MAX_MODEL_BYTES;
+pub use model::{Contents, Model, Summary, Validation};
+pub use runner::Runner;
+
+/// A trained network that can be asked for a prediction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Network {
+    /// The request-to-vector LSTM.
+    Lstm,
+    /// The same design, fed only the targets' own past.
+    HistoryLstm,
+    Cgp,
+}
+
+impl Network {
+    pub const ALL: [Self; 3] = [Self::Lstm, Self::HistoryLstm, Self::Cgp];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Lstm => "lstm",
+            Self::HistoryLstm => "history-lstm",
+            Self::Cgp => "cgp",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Preset {
+    /// The most accurate settings
+    #[default]
+    Default,
+    /// The networks as their papers describe them
+    Published,
+}

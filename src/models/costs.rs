@@ -1,0 +1,114 @@
+//! What requests cost: quantities that add up over a window's templates.
+
+use serde::{Deserialize, Serialize};
+
+use super::features::Traffic;
+
+/// A constant plus a weight for each input, none of them negative.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Linear {
+    pub base: f32,
+    pub weights: Vec<f32>,
+}
+
+impl Linear {
+    pub fn apply(&self, inputs: impl IntoIterator<Item = (u32, f32)>) -> f32 {
+        let terms = inputs.into_iter().map(|(input, value)| self.weights[input as usize] * value);
+        self.base + terms.sum::<f32>()
+    }
+
+    pub(super) fn is_sound(&self, inputs: usize) -> bool {
+        let mut numbers = self.weights.iter().chain([&self.base]);
+        self.weights.len() == inputs && numbers.all(|&x| x >= 0.0 && x.is_finite())
+    }
+}
+
+/// CPU as a sum over templates, on the group's median node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Costs {
+    /// Idle CPU, and CPU-seconds for a request in each of the vocabulary's slots.
+    pub by_template: Linear,
+    /// A second fit that also reads [`latency_inputs`], kept if it is closer.
+    pub with_latency: Option<Linear>,
+    /// The number of requests in flight at which waiting begins to outweigh working.
+    pub knee: f32,
+}
+
+impl Costs {
+    /// The CPU used with no requests at all.
+    pub fn idle(&self) -> f64 {
+        self.by_template.base.into()
+    }
+
+    /// The CPU for the requests that were served, with no ceiling.
+    pub fn served(&self, traffic: &Traffic) -> f32 {
+        self.by_template.apply(traffic.served())
+    }
+
+    /// The CPU that serving every request would take.
+    pub fn demand(&self, traffic: &Traffic) -> f32 {
+        self.by_template.apply(traffic.offered())
+    }
+
+    /// The closest figure for the CPU used, with no ceiling.
+    pub fn estimate(&self, traffic: &Traffic) -> f32 {
+        let (Some(linear), Some(in_flight)) = (&self.with_latency, traffic.in_flight) else {
+            return self.served(traffic);
+        };
+        let latency = latency_inputs(in_flight, self.knee, self.by_template.weights.len());
+        linear.apply(traffic.served().chain(latency))
+    }
+
+    pub(super) fn is_sound(&self, slots: usize) -> bool {
+        let mut second = self.with_latency.iter();
+        self.by_template.is_sound(slots) && second.all(|linear| linear.is_sound(slots + LATENCY_INPUTS)) && self.knee > 0.0 && self.knee.is_finite()
+    }
+}
+
+pub const LATENCY_INPUTS: usize = 2;
+
+/// Summed latency as inputs after the templates' slots: as it is, and flattened past the knee.
+pub fn latency_inputs(in_flight: f32, knee: f32, slots: usize) -> [(u32, f32); LATENCY_INPUTS] {
+    let first = slots as u32;
+    [(first, in_flight), (first + 1, knee * (in_flight / knee).ln_1p())]
+}
+
+/// Non-negative least squares by coordinate descent, from the normal equations `gram × x = rhs`.
+/// It starts from `x` as given, and stops early once nothing moves.
+pub fn nnls(gram: &[f64], rhs: &[f64], x: &mut [f64], sweeps: usize) {
+    let size = x.len();
+    let rows = || gram.chunks_exact(size.max(1));
+    let dot = |row: &[f64]| row.iter().zip(&*x).map(|(a, b)| a * b).sum::<f64>();
+    let mut residuals: Vec<f64> = rows().zip(rhs).map(|(row, rhs)| rhs - dot(row)).collect();
+    for _ in 0..sweeps {
+        let (mut moved, mut extent) = (0.0, 0.0);
+        for (index, row) in rows().enumerate().filter(|(index, row)| row[*index] > 0.0) {
+            let step = (residuals[index] / row[index]).max(-x[index]);
+            if step != 0.0 {
+                x[index] += step;
+                residuals.iter_mut().zip(row).for_each(|(residual, entry)| *residual -= step * entry);
+            }
+            moved += step * step * row[index];
+            extent += x[index] * x[index] * row[index];
+        }
+        if moved <= 1e-12 * extent {
+            break;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_weight_that_would_be_negative_is_zero_and_the_rest_make_up_for_it() {
+        let gram = [2.0, 1.0, 1.0, 2.0];
+        let mut x = [0.0; 2];
+        nnls(&gram, &[4.0, 5.0], &mut x, 100);
+        assert!((x[0] - 1.0).abs() < 1e-4 && (x[1] - 2.0).abs() < 1e-4, "{x:?}");
+        // Unconstrained, this is (3, -1).
+        nnls(&gram, &[5.0, 1.0], &mut x, 100);
+        assert!((x[0] - 2.5).abs() < 1e-4 && x[1] == 0.0, "{x:?}");
+    }
+}

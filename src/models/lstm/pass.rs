@@ -1,0 +1,195 @@
+//! A batch of sequences through the network and back, in buffers that are used again.
+
+use std::ops::Range;
+
+use super::head::{Head, add_dense_gradient};
+use super::{Dropout, GATES, Lstm, Matrix, Rows, cell};
+use crate::models::kernels::{Left, add_product, add_rows, add_sparse_outer_product};
+
+/// The steps at which the head gives outputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Read {
+    /// One row of outputs for each sequence.
+    #[default]
+    Last,
+    /// Row `step * sequences + sequence`.
+    Every,
+}
+
+/// What a layer did at each step. Rows go by step, then sequence.
+#[derive(Default)]
+struct Trace {
+    gates: Matrix,
+    cells: Matrix,
+    hidden: Matrix,
+    hidden_slopes: Matrix,
+}
+
+/// The working memory of training. After the first batch it allocates nothing.
+#[derive(Default)]
+pub struct Pass {
+    sequences: usize,
+    /// The rows of the top layer's trace that the head read.
+    read: Range<usize>,
+    /// The input rows in use, each once, however many sequences overlap on it.
+    distinct: Vec<usize>,
+    /// Where each sequence begins in `distinct`.
+    starts: Vec<usize>,
+    /// The first layer's share of each row in `distinct`, and on the way back its slopes.
+    projections: Matrix,
+    traces: Vec<Trace>,
+    head: Head,
+    turned: Matrix,
+    blank: Matrix,
+    cell_slopes: Matrix,
+    gradient: Matrix,
+}
+
+impl Pass {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The outputs for the sequences that end at these rows.
+    pub fn forward(&mut self, net: &Lstm, rows: &Rows, ends: &[usize], read: Read, dropout: Option<Dropout>) -> &Matrix {
+        self.sequences = ends.len();
+        self.project(net, rows, ends);
+        self.traces.resize_with(net.layers.len(), Trace::default);
+        for layer in 0..net.layers.len() {
+            self.forward_layer(net, layer);
+        }
+        let height = net.shape.steps * self.sequences;
+        self.read = match read {
+            Read::Last => height - self.sequences..height,
+            Read::Every => 0..height,
+        };
+        let top = &self.traces[net.layers.len() - 1];
+        self.head.forward(net, top.hidden.rows(self.read.clone()), dropout)
+    }
+
+    /// The gradient of a loss, laid out like the weights, from its slopes at the last outputs.
+    /// It uses up the forward pass.
+    pub fn backward(&mut self, net: &Lstm, rows: &Rows, slopes: &Matrix) -> &[f32] {
+        self.gradient.reshape(1, net.weights.len());
+        self.gradient.fill(0.0);
+        for trace in &mut self.traces {
+            trace.hidden_slopes.reshape(trace.hidden.height(), net.shape.hidden);
+            trace.hidden_slopes.fill(0.0);
+        }
+        let top = &mut self.traces[net.layers.len() - 1];
+        let hidden = top.hidden.rows(self.read.clone());
+        let slopes = self.head.backward(net, hidden, slopes, &mut self.gradient);
+        top.hidden_slopes.rows_mut(self.read.clone()).copy_from_slice(slopes);
+
+        for layer in (0..net.layers.len()).rev() {
+            self.backward_in_time(net, layer);
+            match layer {
+                0 => self.backward_to_inputs(net, rows),
+                _ => self.backward_to_layer_below(net, layer),
+            }
+        }
+        &self.gradient
+    }
+
+    fn project(&mut self, net: &Lstm, rows: &Rows, ends: &[usize]) {
+        let first = |end: &usize| end + 1 - net.shape.steps;
+        self.distinct.clear();
+        self.distinct.extend(ends.iter().flat_map(|end| first(end)..=*end));
+        self.distinct.sort_unstable();
+        self.distinct.dedup();
+        self.starts.clear();
+        let place = |end| self.distinct.partition_point(|&row| row < first(end));
+        self.starts.extend(ends.iter().map(place));
+
+        self.projections.reshape(self.distinct.len(), GATES * net.shape.hidden);
+        for (place, &row) in self.distinct.iter().enumerate() {
+            net.project(rows.row(row), self.projections.row_mut(place));
+        }
+    }
+
+    fn forward_layer(&mut self, net: &Lstm, layer: usize) {
+        let (units, batch) = (net.shape.hidden, self.sequences);
+        let at = |step: usize| step * batch..(step + 1) * batch;
+        let (below, above) = self.traces.split_at_mut(layer);
+        let Trace { gates, cells, hidden, .. } = &mut above[0];
+        gates.reshape(net.shape.steps * batch, GATES * units);
+        cells.reshape(net.shape.steps * batch, units);
+        hidden.reshape(net.shape.steps * batch, units);
+        cells.rows_mut(at(0)).fill(0.0);
+
+        for step in 0..net.shape.steps {
+            let gates = gates.rows_mut(at(step));
+            if let Some(below) = below.last() {
+                net.apply(net.layers[layer].input, below.hidden.rows(at(step)), gates);
+            } else {
+                for (gates, start) in gates.chunks_exact_mut(GATES * units).zip(&self.starts) {
+                    gates.copy_from_slice(self.projections.row(start + step));
+                }
+            }
+            if step > 0 {
+                net.add_product(net.layers[layer].recurrent, hidden.rows(at(step - 1)), gates);
+                let start = step * batch * units;
+                cells.copy_within(start - batch * units..start, start);
+            }
+            cell::forward(net.shape.cell, units, gates, cells.rows_mut(at(step)), hidden.rows_mut(at(step)));
+        }
+    }
+
+    /// Leaves the gates' slopes in their place, and adds the recurrent matrix's gradient.
+    fn backward_in_time(&mut self, net: &Lstm, layer: usize) {
+        let (units, batch) = (net.shape.hidden, self.sequences);
+        let at = |step: usize| step * batch..(step + 1) * batch;
+        let (trace, recurrent) = (&mut self.traces[layer], net.layers[layer].recurrent);
+        self.turned.transpose_from(net.block(recurrent), recurrent.width);
+        self.blank.reshape(batch, units);
+        self.cell_slopes.reshape(batch, units);
+        self.cell_slopes.fill(0.0);
+
+        for step in (0..net.shape.steps).rev() {
+            let before = step.checked_sub(1).map(at);
+            let gates = trace.gates.rows_mut(at(step));
+            let cell_step = cell::Backward {
+                gates,
+                cells_before: before.clone().map_or(&self.blank, |rows| trace.cells.rows(rows)),
+                cells: trace.cells.rows(at(step)),
+                hidden_slopes: trace.hidden_slopes.rows(at(step)),
+                cell_slopes: &mut self.cell_slopes,
+            };
+            cell::backward(net.shape.cell, units, cell_step);
+            if let Some(before) = before {
+                let hidden = Left::Transposed(trace.hidden.rows(before.clone()));
+                add_product(&mut self.gradient[recurrent.range()], hidden, gates, recurrent.width);
+                add_product(trace.hidden_slopes.rows_mut(before), Left::Plain(gates), &self.turned, units);
+            }
+        }
+    }
+
+    fn backward_to_layer_below(&mut self, net: &Lstm, layer: usize) {
+        let (below, above) = self.traces.split_at_mut(layer);
+        let (below, input) = (&mut below[layer - 1], net.layers[layer].input);
+        self.turned.transpose_from(net.block(input.weights), input.weights.width);
+        // A step at a time, so that its slopes are still in cache for the second product.
+        for step in 0..net.shape.steps {
+            let at = step * self.sequences..(step + 1) * self.sequences;
+            let slopes = above[0].gates.rows(at.clone());
+            add_dense_gradient(input, below.hidden.rows(at.clone()), slopes, &mut self.gradient);
+            add_product(below.hidden_slopes.rows_mut(at), Left::Plain(slopes), &self.turned, net.shape.hidden);
+        }
+    }
+
+    fn backward_to_inputs(&mut self, net: &Lstm, rows: &Rows) {
+        self.projections.fill(0.0);
+        for step in 0..net.shape.steps {
+            for (sequence, start) in self.starts.iter().enumerate() {
+                let slopes = self.traces[0].gates.row(step * self.sequences + sequence);
+                add_rows(self.projections.row_mut(start + step), slopes);
+            }
+        }
+        let input = net.layers[0].input;
+        add_rows(&mut self.gradient[input.bias.range()], &self.projections);
+        let weights = &mut self.gradient[input.weights.range()];
+        for (place, &row) in self.distinct.iter().enumerate() {
+            add_sparse_outer_product(weights, rows.row(row), self.projections.row(place));
+        }
+    }
+}
