@@ -1,3 +1,141 @@
 //! Fitting models and judging them.
 
 pub mod backtest;
+pub mod gate;
+
+mod cgp;
+mod costs;
+mod dataset;
+mod layout;
+mod lstm;
+mod periods;
+mod progress;
+mod regression;
+mod sample;
+mod statistics;
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use crate::models::features::{Layout, MAX_HORIZONS};
+use crate::models::predictors::Role;
+use crate::models::{Contents, Device, Model, Preset, Summary};
+use crate::types::Window;
+use dataset::Dataset;
+use progress::Progress;
+use sample::Sample;
+
+/// The fewest windows that [`train`] accepts.
+pub const MIN_WINDOWS: usize = 120;
+
+/// One service's windows on one node. They may have gaps.
+#[derive(Clone, Debug, Default)]
+pub struct NodeHistory {
+    pub windows: Vec<Window>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TrainOptions {
+    pub seed: u64,
+    pub preset: Preset,
+    pub device: Device,
+    /// In windows; empty for [`default_horizons`]. Estimates are always trained, so `[0]` trains
+    /// only those.
+    pub horizons: Vec<u32>,
+    /// Multiplies the LSTMs' updates and CGP's generations.
+    pub effort: f64,
+}
+
+impl Default for TrainOptions {
+    fn default() -> Self {
+        Self { seed: 1, preset: Preset::Default, device: Device::Auto, horizons: Vec::new(), effort: 1.0 }
+    }
+}
+
+/// In windows: those that reach 1, 5, 15 and 60 seconds, or the next six of a minute or more.
+pub fn default_horizons(window_seconds: u32) -> Vec<u32> {
+    if window_seconds >= 60 {
+        return (1..=6).collect();
+    }
+    let mut horizons: Vec<_> = [1u32, 5, 15, 60].map(|seconds| seconds.div_ceil(window_seconds.max(1))).into();
+    horizons.dedup();
+    horizons
+}
+
+/// Fits a model to a group's histories, on the current rayon pool. The result depends on the seed
+/// but not on the number of threads. `progress` is called with the share done.
+pub fn train(histories: &[NodeHistory], options: &TrainOptions, progress: &(dyn Fn(f64) + Sync)) -> Result<Model> {
+    let gpu = options.device.open()?;
+    let mut sample = Sample::new(histories, MIN_WINDOWS)?;
+    let mut contents = fit_sums(&mut sample, options)?;
+    contents.layout.horizons = usable_horizons(&sample, options)?;
+    periods::detect(&sample, &mut contents.layout);
+
+    let dataset = Dataset::new(&sample, &contents.layout);
+    let roles = roles(&contents.layout);
+    let progress = Progress::new(progress, roles.len() + 1);
+    let fit = |&role| lstm::fit(&dataset, role, options, gpu.as_ref(), &progress);
+    let (lstms, cgps) = rayon::join(
+        || roles.par_iter().map(fit).collect::<Result<Vec<_>>>(),
+        || cgp::fit(&dataset, options, &progress),
+    );
+    (contents.lstms, contents.cgps) = (lstms?, cgps);
+    drop(dataset);
+
+    let model = Arc::new(Model::new(contents.clone())?);
+    contents.summary.validation = gate::validate(&model, &sample);
+    Model::new(contents)
+}
+
+/// A model with costs and no networks, which takes milliseconds and needs few windows.
+pub fn fit_costs(histories: &[NodeHistory]) -> Result<Model> {
+    let mut sample = Sample::new(histories, regression::MIN_OBSERVATIONS)?;
+    let contents = fit_sums(&mut sample, &TrainOptions::default())?;
+    ensure!(
+        contents.layout.costs.is_some(),
+        "costs need at least {} windows with both requests and CPU below capacity",
+        regression::MIN_OBSERVATIONS
+    );
+    Model::new(contents)
+}
+
+/// Everything but the networks. It drops from `sample` the nodes that cannot be believed.
+fn fit_sums(sample: &mut Sample, options: &TrainOptions) -> Result<Contents> {
+    let excluded_nodes = costs::screen(sample, options.preset);
+    let mut layout = layout::describe(sample, options.preset)?;
+    costs::fit(sample, &mut layout);
+    let (first, last) = sample.span();
+    let summary = Summary {
+        preset: options.preset,
+        seed: options.seed,
+        nodes: sample.nodes.len() as u32,
+        excluded_nodes,
+        windows: sample.windows().count() as u64,
+        first,
+        last,
+        validation: Vec::new(),
+    };
+    Ok(Contents { layout, lstms: Vec::new(), cgps: Vec::new(), summary })
+}
+
+/// Those asked for, less any so long that the history holds too few examples of it.
+fn usable_horizons(sample: &Sample, options: &TrainOptions) -> Result<Vec<u32>> {
+    let mut horizons = match options.horizons.is_empty() {
+        true => default_horizons(sample.window_seconds),
+        false => options.horizons.clone(),
+    };
+    horizons.sort_unstable();
+    horizons.dedup();
+    let longest = sample.nodes.iter().map(|node| node.windows.len()).max().unwrap_or(0);
+    horizons.retain(|&horizon| (1..=longest / 2).contains(&(horizon as usize)));
+    ensure!(horizons.len() <= MAX_HORIZONS, "a model can have at most {MAX_HORIZONS} horizons, not {}", horizons.len());
+    Ok(horizons)
+}
+
+fn roles(layout: &Layout) -> Vec<Role> {
+    let (has_log, looks_ahead) = (layout.has_log(), !layout.horizons.is_empty());
+    let wanted = [(Role::Estimate, has_log), (Role::Forecast, has_log && looks_ahead), (Role::History, looks_ahead)];
+    wanted.into_iter().filter_map(|(role, is_wanted)| is_wanted.then_some(role)).collect()
+}

@@ -93,7 +93,7 @@ impl Encoder {
             let first = frame.forecasts.len();
             let basis = |&horizon| tracker.is_current().then(|| tracker.basis(horizon));
             frame.forecasts.extend(layout.horizons.iter().map(basis));
-            if let (Some(nearest), Some(Some(farthest))) = (&frame.forecasts[first], frame.forecasts.last()) {
+            if let (Some(Some(nearest)), Some(Some(farthest))) = (frame.forecasts.get(first), frame.forecasts.last()) {
                 let inputs = (position * FEATURES) as u32..;
                 frame.inputs.extend(inputs.zip(tracker.describe(nearest, farthest)));
             }

@@ -11,7 +11,7 @@ use super::Preset;
 use super::costs::{Costs, Linear};
 use crate::types::{Target, Window};
 pub use encoder::{Encoder, Frame, RECENT};
-pub use tracker::{MAX_PERIOD, MEMORY};
+pub use tracker::{MAX_PERIOD, squash};
 pub use vocabulary::{SHARED_SLOT, Traffic, Vocabulary};
 
 pub const MAX_HORIZONS: usize = 32;
@@ -115,8 +115,8 @@ impl Layout {
             sizes.iter().all(|size| (MIN_SCALE..=MAX_VALUE).contains(size)) && scale.periods.iter().all(|&period| period <= MAX_PERIOD)
         };
         self.window_seconds > 0
-            && (1..=MAX_HORIZONS).contains(&self.horizons.len())
-            && self.horizons[0] > 0
+            && self.horizons.len() <= MAX_HORIZONS
+            && !self.horizons.contains(&0)
             && self.horizons.is_sorted_by(|a, b| a < b)
             && !self.scales.is_empty()
             && self.scales.is_sorted_by(|a, b| a.target < b.target)

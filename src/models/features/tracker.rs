@@ -7,7 +7,7 @@ use super::{ANCHORS, Basis, Scale};
 /// The longest period that a tracker follows, in windows.
 pub const MAX_PERIOD: u32 = 1440;
 /// The most windows that a tracker remembers.
-pub const MEMORY: usize = 3 * MAX_PERIOD as usize;
+const MEMORY: usize = 3 * MAX_PERIOD as usize;
 /// The inputs that [`Tracker::describe`] gives.
 pub const FEATURES: usize = 14;
 
@@ -28,6 +28,14 @@ impl Average {
     pub fn add(&mut self, value: f32, share: f32) {
         self.count += 1.0;
         self.value += (value - self.value) * share.max(self.count.recip());
+    }
+}
+
+impl Scale {
+    /// How many windows of this target are remembered.
+    pub fn memory(&self) -> usize {
+        let longest = self.periods[0].max(self.periods[1]) as usize;
+        (MAX_CYCLES * longest + 1).clamp(LONG_MEDIAN, MEMORY)
     }
 }
 
@@ -55,11 +63,10 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(scale: Scale) -> Self {
-        let longest = scale.periods.into_iter().max().unwrap_or(0) as usize;
         Self {
             scale,
             past: VecDeque::new(),
-            memory: (MAX_CYCLES * longest + 1).clamp(LONG_MEDIAN, MEMORY),
+            memory: scale.memory(),
             silence: 0,
             quick: Average::default(),
             slow: Average::default(),

@@ -1,0 +1,102 @@
+//! Fitting what requests cost, and finding the nodes whose figures do not add up.
+
+use super::layout;
+use super::regression::{self, MIN_OBSERVATIONS, Observation};
+use super::sample::Sample;
+use super::statistics::{mean, median};
+use crate::models::Preset;
+use crate::models::costs::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
+use crate::models::features::{Layout, MIN_SCALE, Traffic, Vocabulary, capacity, measured};
+use crate::types::{Target, Window};
+
+/// No real node is this many times faster or slower than its group's median.
+const MAX_SLOWNESS: f32 = 5.0;
+/// A node is left out if its relative error is both this large and thrice the median node's.
+const MAX_ERROR: f32 = 0.15;
+/// Summed latency is used only if it cuts the error to this share.
+const LATENCY_GAIN: f32 = 0.97;
+
+/// Sets each node's slowness. Among three or more, it drops the outliers and returns their number.
+pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
+    if sample.nodes.len() < 2 {
+        return 0;
+    }
+    let vocabulary = layout::vocabulary(sample, preset);
+    let nodes = observe_cpu(sample, &vocabulary, None);
+    let Some(linear) = regression::fit(&nodes, vocabulary.slot_count(), 0) else {
+        return 0;
+    };
+    let fits: Vec<_> = nodes.iter().map(|node| compare(node, &linear)).collect();
+    let usual_ratio = median(fits.iter().flatten().map(|fit| fit.0)).unwrap_or(1.0);
+    let usual_error = median(fits.iter().flatten().map(|fit| fit.1)).unwrap_or(0.0);
+    let has_majority = fits.iter().flatten().count() >= 3;
+
+    let mut fits = fits.iter();
+    sample.nodes.retain_mut(|node| {
+        let Some(&Some((ratio, error))) = fits.next() else {
+            return true;
+        };
+        let slowness = ratio / usual_ratio;
+        node.slowness = slowness.clamp(MAX_SLOWNESS.recip(), MAX_SLOWNESS);
+        !has_majority || (node.slowness == slowness && error <= MAX_ERROR.max(3.0 * usual_error))
+    });
+    (nodes.len() - sample.nodes.len()) as u32
+}
+
+/// A node's CPU over the group's costs for its requests, and the relative error left after that.
+fn compare(node: &[Observation], linear: &Linear) -> Option<(f32, f32)> {
+    let usable = node.iter().filter(|o| !o.is_saturated());
+    let pairs: Vec<_> = usable.map(|o| (o.value.max(MIN_SCALE), o.predict(linear).max(MIN_SCALE))).collect();
+    let ratio = median(pairs.iter().map(|(used, cost)| used / cost))?;
+    let error = mean(pairs.iter().map(|(used, cost)| (used - ratio * cost).abs() / used.max(ratio * cost)))?;
+    (pairs.len() >= MIN_OBSERVATIONS).then_some((ratio, error))
+}
+
+/// Fills in the layout's CPU, bytes and latency for each template.
+pub fn fit(sample: &Sample, layout: &mut Layout) {
+    let (vocabulary, slots) = (&layout.vocabulary, layout.vocabulary.slot_count());
+    let fit_sum = |total: fn(&Window, &Traffic) -> Option<f32>| {
+        let nodes = observe(sample, vocabulary, |window, traffic, _| Some(observation(traffic, total(window, traffic)?)));
+        regression::fit(&nodes, slots, 0)
+    };
+    layout.bytes = fit_sum(|window, _| measured(window, Target::Throughput));
+    layout.latency = fit_sum(|_, traffic| traffic.in_flight);
+
+    let knee = if layout.capacity.is_finite() { layout.capacity } else { 1.0 };
+    let fit_cpu = |knee: Option<f32>| {
+        let nodes = observe_cpu(sample, vocabulary, knee);
+        let linear = regression::fit(&nodes, slots, knee.map_or(0, |_| LATENCY_INPUTS))?;
+        let error = median(nodes.iter().filter_map(|node| mean(node.iter().map(|o| o.error(&linear)))))?;
+        Some((linear, error))
+    };
+    layout.costs = fit_cpu(None).map(|(by_template, error)| {
+        let with_latency = fit_cpu(Some(knee)).filter(|second| second.1 < LATENCY_GAIN * error);
+        Costs { by_template, with_latency: with_latency.map(|second| second.0), knee }
+    });
+}
+
+/// CPU as the median node would have used it. With a knee, summed latency is among the inputs.
+fn observe_cpu(sample: &Sample, vocabulary: &Vocabulary, knee: Option<f32>) -> Vec<Vec<Observation>> {
+    observe(sample, vocabulary, |window, traffic, slowness| {
+        let mut observation = observation(traffic, measured(window, Target::Cpu)? / slowness);
+        observation.ceiling = capacity(window).unwrap_or(f32::INFINITY) / slowness;
+        if let Some(knee) = knee {
+            observation.inputs.extend(latency_inputs(traffic.in_flight?, knee, vocabulary.slot_count()));
+        }
+        Some(observation)
+    })
+}
+
+fn observe(sample: &Sample, vocabulary: &Vocabulary, read: impl Fn(&Window, &Traffic, f32) -> Option<Observation>) -> Vec<Vec<Observation>> {
+    let mut traffic = Traffic::default();
+    let nodes = sample.nodes.iter().map(|node| {
+        let each = |window| traffic.read(window, vocabulary).then(|| read(window, &traffic, node.slowness))?;
+        node.kept().filter_map(each).collect()
+    });
+    nodes.collect()
+}
+
+fn observation(traffic: &Traffic, value: f32) -> Observation {
+    let rate = traffic.served().map(|(_, rate)| rate).sum();
+    Observation { inputs: traffic.served().collect(), rate, value, ceiling: f32::INFINITY }
+}

@@ -1,0 +1,143 @@
+//! The sampled windows as the networks see them, each with what came after.
+
+use super::sample::{Node, Sample};
+use super::statistics::{mean, quantile};
+use crate::models::features::{Basis, Encoder, Frame, Layout, measured};
+use crate::models::predictors::{Band, CGP_POINTS, Role};
+use crate::models::Preset;
+use crate::types::Target;
+
+/// The length of the LSTMs' sequences, as published.
+pub const SEQUENCE: usize = 15;
+/// The most windows replayed, in all, to warm the encoder before the stretches.
+const MAX_LEAD_IN: usize = 300_000;
+/// A window counts at most this many times as much as its node's usual one.
+const MAX_WEIGHT: f32 = 30.0;
+
+pub struct Dataset<'a> {
+    pub layout: &'a Layout,
+    /// Each example comes after the rest of its sequence.
+    pub frames: Vec<Frame>,
+    pub fitting: Vec<Example>,
+    pub validation: Vec<Example>,
+}
+
+pub struct Example {
+    /// Its place in `frames`.
+    pub frame: usize,
+    estimates: Vec<Option<Label>>,
+    forecasts: Vec<Option<Label>>,
+    /// What a published CGP network is to predict: the first target's next values, up to a gap.
+    pub next_values: Vec<f32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Label {
+    /// The right answer, in its basis's units above its base.
+    pub offset: f32,
+    /// That unit over the node's mean one. Errors times this add up to the node's MAE, rescaled.
+    pub weight: f32,
+}
+
+impl Example {
+    /// In the order of the role's bases.
+    pub fn labels(&self, role: Role) -> &[Option<Label>] {
+        match role {
+            Role::Estimate => &self.estimates,
+            _ => &self.forecasts,
+        }
+    }
+}
+
+impl<'a> Dataset<'a> {
+    pub fn new(sample: &Sample, layout: &'a Layout) -> Self {
+        let stretches: usize = sample.nodes.iter().map(|node| node.stretches.len()).sum();
+        let memory = layout.scales.iter().map(|scale| scale.memory()).max().unwrap_or(0);
+        let lead_in = memory.min(MAX_LEAD_IN / stretches).max(200);
+        let mut dataset = Self { layout, frames: Vec::new(), fitting: Vec::new(), validation: Vec::new() };
+        for node in &sample.nodes {
+            let mut examples = dataset.encode(node, lead_in);
+            weigh(&mut examples, |example| &mut example.estimates);
+            weigh(&mut examples, |example| &mut example.forecasts);
+            let fitted = node.stretches.iter().cloned().flatten().filter(|&index| index < node.validation_from);
+            dataset.validation.extend(examples.split_off(fitted.count()));
+            dataset.fitting.extend(examples);
+        }
+        dataset
+    }
+
+    fn encode(&mut self, node: &Node, lead_in: usize) -> Vec<Example> {
+        let (mut encoder, mut next) = (Encoder::new(self.layout), 0);
+        let mut examples = Vec::new();
+        self.frames.resize(self.frames.len() + SEQUENCE - 1, Frame::default());
+        for stretch in &node.stretches {
+            if stretch.start - next > lead_in {
+                (encoder, next) = (Encoder::new(self.layout), stretch.start - lead_in);
+            }
+            for index in next..stretch.end {
+                encoder.observe(self.layout, node.windows[index]);
+                if index + SEQUENCE > stretch.start {
+                    let mut frame = Frame::default();
+                    encoder.encode(self.layout, &mut frame);
+                    self.frames.push(frame);
+                }
+                if index >= stretch.start {
+                    examples.push(self.example(node, index));
+                }
+            }
+            next = stretch.end;
+        }
+        examples
+    }
+
+    /// For the newest frame. The labels' weights are still plain units.
+    fn example(&self, node: &Node, index: usize) -> Example {
+        let frame = self.frames.len() - 1;
+        let label = |basis: &Option<Basis>, target: Target, horizon: u32| {
+            let later = node.later(index, horizon)?;
+            // Nothing that is held back may be an answer in fitting.
+            if index < node.validation_from && later >= node.validation_from {
+                return None;
+            }
+            let slowness = if (target, horizon) == (Target::Cpu, 0) { node.slowness } else { 1.0 };
+            let (basis, value) = (basis.as_ref()?, measured(node.windows[later], target)? / slowness);
+            // The published loss is a square, which one wild value would take over.
+            let most = if self.layout.preset == Preset::Published { 4.0 } else { 1e4 };
+            Some(Label { offset: basis.offset_of(value).clamp(-most, most), weight: basis.unit })
+        };
+        let estimates = self.frames[frame].estimates.iter().zip(&self.layout.scales);
+        let forecasts = self.frames[frame].forecasts.iter().zip(self.layout.forecasts());
+        let points = if self.layout.preset == Preset::Published { CGP_POINTS as u32 } else { 0 };
+        let next = |horizon| label(self.frames[frame].forecasts.first()?, self.layout.scales[0].target, horizon);
+        Example {
+            frame,
+            next_values: (1..=points).map_while(next).map(|label| label.offset).collect(),
+            estimates: estimates.map(|(basis, scale)| label(basis, scale.target, 0)).collect(),
+            forecasts: forecasts.map(|(basis, (target, horizon))| label(basis, target, horizon)).collect(),
+        }
+    }
+
+    /// The examples of one prediction that have an answer.
+    pub fn labelled<'b>(&'b self, examples: &'b [Example], role: Role, index: usize) -> impl Iterator<Item = (&'b Frame, &'b Basis, Label)> {
+        examples.iter().filter_map(move |example| {
+            let frame = &self.frames[example.frame];
+            Some((frame, role.bases(frame)[index].as_ref()?, example.labels(role)[index]?))
+        })
+    }
+}
+
+/// Divides one node's weights by their mean, so that a large node counts as much as a small one.
+fn weigh(examples: &mut [Example], labels: fn(&mut Example) -> &mut Vec<Option<Label>>) {
+    for index in 0..examples.first_mut().map_or(0, |example| labels(example).len()) {
+        let usual = mean(examples.iter_mut().filter_map(|example| Some(labels(example)[index]?.weight)));
+        for label in examples.iter_mut().filter_map(|example| labels(example)[index].as_mut()) {
+            label.weight = (label.weight / usual.unwrap_or(1.0)).min(MAX_WEIGHT);
+        }
+    }
+}
+
+/// From the answers less a network's predictions.
+pub fn band(residuals: &[f32]) -> Band {
+    let at = |share| quantile(residuals.iter().copied(), share).unwrap_or(0.0);
+    Band(at(0.1), at(0.9))
+}

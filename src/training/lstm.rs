@@ -1,0 +1,272 @@
+//! Training one of a model's LSTMs.
+
+use std::f32::consts::PI;
+
+use anyhow::Result;
+use fastrand::Rng;
+
+use super::TrainOptions;
+use super::dataset::{Dataset, Example, Label, SEQUENCE, band};
+use super::progress::Progress;
+use super::statistics::spread;
+use crate::models::Preset;
+use crate::models::features::Basis;
+use crate::models::lstm::{Cell, Dropout, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, TensorPass};
+use crate::models::predictors::{Band, Role, TrainedLstm, read_quantiles};
+
+const BATCH: usize = 32;
+const MAX_VALIDATION: usize = 1024;
+const QUANTILES: [f32; 3] = [0.1, 0.5, 0.9];
+/// The most that one example may pull on an anchor's weight.
+const MAX_SLOPE: f32 = 8.0;
+
+fn knob(name: &str, default: f32) -> f32 { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }
+
+struct Recipe {
+    hidden: usize,
+    cell: Cell,
+    dropout: f32,
+    optimiser: fn(&Lstm) -> Optimiser,
+    /// The learning rate, from the share of training done.
+    rate: fn(f32) -> f32,
+    epochs: usize,
+    /// Fewer epochs are run rather than pass this many examples.
+    max_examples: usize,
+    /// How many neighbouring sequences go into a batch together, to share their projections.
+    run: usize,
+    /// Validation judges a running average of the weights, which moves this share each update.
+    averaging: f32,
+    /// How often validation is run, and after how many runs without a gain training stops.
+    checks: usize,
+    patience: usize,
+}
+
+impl Recipe {
+    fn of(preset: Preset) -> Self {
+        match preset {
+            Preset::Default => Self {
+                hidden: knob("K_HIDDEN", 32.0) as usize,
+                cell: Cell::Standard,
+                dropout: knob("K_DROP", 0.0),
+                optimiser: Optimiser::adam,
+                rate: |done| knob("K_RATE", 0.004) * (1.0 + (PI * done).cos()) / 2.0,
+                epochs: knob("K_EPOCHS", 30.0) as usize,
+                max_examples: knob("K_MAX", 120_000.0) as usize,
+                run: knob("K_RUN", 2.0) as usize,
+                averaging: knob("K_AVG", 0.02),
+                checks: 30,
+                patience: 8,
+            },
+            Preset::Published => Self {
+                hidden: 64,
+                cell: Cell::Published,
+                dropout: 0.5,
+                optimiser: Optimiser::rms_prop,
+                rate: |_| 0.001,
+                epochs: 200,
+                max_examples: 1_000_000,
+                run: 1,
+                averaging: 1.0,
+                checks: 200,
+                patience: 200,
+            },
+        }
+    }
+}
+
+pub fn fit(dataset: &Dataset, role: Role, options: &TrainOptions, gpu: Option<&candle_core::Device>, progress: &Progress) -> Result<TrainedLstm> {
+    let recipe = Recipe::of(options.preset);
+    let rng = &mut Rng::with_seed(options.seed.wrapping_mul(3).wrapping_add(role as u64));
+    let mut net = first_weights(dataset, role, &recipe, rng);
+    let mut trainer = Trainer::new(dataset, role, gpu);
+    let mut optimiser = (recipe.optimiser)(&net);
+    let mut batches = Batches { examples: &dataset.fitting, run: recipe.run, queue: Vec::new(), batch: Vec::new() };
+
+    let examples = (recipe.epochs * dataset.fitting.len()).min(recipe.max_examples);
+    let updates = ((examples / BATCH) as f64 * options.effort).ceil() as usize;
+    let checks = ((recipe.checks as f64 * options.effort.min(1.0)).ceil() as usize).min(updates).max(1);
+    let mut average = net.clone();
+    let (mut best, mut best_loss, mut best_check) = (net.clone(), trainer.validation_loss(&net)?, 0);
+    for check in 0..checks {
+        if check <= best_check + recipe.patience {
+            for update in check * updates / checks..(check + 1) * updates / checks {
+                let batch = batches.next(rng);
+                let dropout = (recipe.dropout > 0.0).then_some(Dropout { share: recipe.dropout, rng });
+                let gradient = trainer.gradient(&net, batch, dropout)?;
+                optimiser.step(&mut net, gradient, (recipe.rate)(update as f32 / updates as f32));
+                average.blend(&net, recipe.averaging.max(4.0 / (update + 4) as f32));
+            }
+            let loss = trainer.validation_loss(&average)?;
+            if std::env::var("K_TRACE").is_ok() { eprintln!("{role:?} {check} {loss}"); }
+            if loss < best_loss {
+                (best, best_loss, best_check) = (average.clone(), loss, check);
+            }
+        }
+        progress.advance(1.0 / checks as f64);
+    }
+    Ok(TrainedLstm { role, bands: trainer.bands(&best)?, net: best })
+}
+
+fn first_weights(dataset: &Dataset, role: Role, recipe: &Recipe, rng: &mut Rng) -> Lstm {
+    let layout = dataset.layout;
+    let shape = Shape {
+        inputs: role.input_count(layout),
+        hidden: recipe.hidden,
+        layers: 2,
+        head: vec![recipe.hidden],
+        outputs: role.prediction_count(layout) * role.outputs_each(layout.preset),
+        steps: SEQUENCE,
+        cell: recipe.cell,
+    };
+    let mut net = Lstm::new(shape, rng);
+    if layout.preset == Preset::Default {
+        // Training then starts from the last value, or from the cost model.
+        net.silence();
+    }
+    net
+}
+
+/// Deals out the examples in short runs, shuffled anew for each epoch.
+struct Batches<'a> {
+    examples: &'a [Example],
+    run: usize,
+    queue: Vec<&'a [Example]>,
+    batch: Vec<&'a Example>,
+}
+
+impl<'a> Batches<'a> {
+    fn next(&mut self, rng: &mut Rng) -> &[&'a Example] {
+        self.batch.clear();
+        while self.batch.len() + self.run <= BATCH {
+            if let Some(run) = self.queue.pop() {
+                self.batch.extend(run);
+            } else {
+                self.queue.extend(self.examples.chunks(self.run));
+                rng.shuffle(&mut self.queue);
+            }
+        }
+        &self.batch
+    }
+}
+
+enum Engine {
+    Kernels(Box<Pass>),
+    Tensors(TensorPass),
+}
+
+struct Trainer<'a> {
+    dataset: &'a Dataset<'a>,
+    role: Role,
+    rows: Rows,
+    engine: Engine,
+    ends: Vec<usize>,
+    slopes: Matrix,
+}
+
+/// One prediction of one example in a batch.
+struct Item<'a> {
+    index: usize,
+    outputs: &'a [f32],
+    slopes: &'a mut [f32],
+    basis: &'a Basis,
+    label: Label,
+}
+
+impl<'a> Trainer<'a> {
+    fn new(dataset: &'a Dataset, role: Role, gpu: Option<&candle_core::Device>) -> Self {
+        let mut rows = Rows::new();
+        for frame in &dataset.frames {
+            rows.push(role.inputs(dataset.layout.preset, frame).iter().copied());
+        }
+        let engine = match gpu {
+            None => Engine::Kernels(Box::default()),
+            Some(gpu) => Engine::Tensors(TensorPass::new(gpu.clone())),
+        };
+        Self { dataset, role, rows, engine, ends: Vec::new(), slopes: Matrix::default() }
+    }
+
+    /// Runs a batch, and shows `visit` each prediction that has an answer.
+    fn forward(&mut self, net: &Lstm, batch: &[&Example], dropout: Option<Dropout>, mut visit: impl FnMut(Item)) -> Result<()> {
+        self.ends.clear();
+        self.ends.extend(batch.iter().map(|example| example.frame));
+        let outputs = match &mut self.engine {
+            Engine::Kernels(pass) => pass.forward(net, &self.rows, &self.ends, Read::Last, dropout),
+            Engine::Tensors(pass) => pass.forward(net, &self.rows, &self.ends, dropout)?,
+        };
+        self.slopes.reshape(batch.len(), outputs.width());
+        self.slopes.fill(0.0);
+        let each = self.role.outputs_each(self.dataset.layout.preset);
+        for (row, example) in batch.iter().enumerate() {
+            let answers = self.role.bases(&self.dataset.frames[example.frame]).iter().zip(example.labels(self.role));
+            let values = outputs.row(row).chunks_exact(each).zip(self.slopes.row_mut(row).chunks_exact_mut(each));
+            for (index, (answer, (outputs, slopes))) in answers.zip(values).enumerate() {
+                if let (Some(basis), &Some(label)) = answer {
+                    visit(Item { index, outputs, slopes, basis, label });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn gradient(&mut self, net: &Lstm, batch: &[&Example], dropout: Option<Dropout>) -> Result<&[f32]> {
+        let preset = self.dataset.layout.preset;
+        self.forward(net, batch, dropout, |item| item.set_slopes(preset))?;
+        match &mut self.engine {
+            Engine::Kernels(pass) => Ok(pass.backward(net, &self.rows, &self.slopes)),
+            Engine::Tensors(pass) => pass.backward(&self.slopes),
+        }
+    }
+
+    fn validate(&mut self, net: &Lstm, mut visit: impl FnMut(Item)) -> Result<()> {
+        let examples: Vec<_> = spread(&self.dataset.validation, MAX_VALIDATION).collect();
+        examples.chunks(BATCH).try_for_each(|batch| self.forward(net, batch, None, &mut visit))
+    }
+
+    fn validation_loss(&mut self, net: &Lstm) -> Result<f64> {
+        let (preset, mut loss) = (self.dataset.layout.preset, 0.0);
+        self.validate(net, |item| loss += f64::from(item.loss(preset)))?;
+        Ok(loss)
+    }
+
+    fn bands(&mut self, net: &Lstm) -> Result<Vec<Band>> {
+        if self.dataset.layout.preset == Preset::Default {
+            return Ok(Vec::new());
+        }
+        let mut residuals = vec![Vec::new(); net.shape().outputs];
+        self.validate(net, |item| residuals[item.index].push(item.label.offset - item.outputs[0]))?;
+        Ok(residuals.iter().map(|residuals| band(residuals)).collect())
+    }
+}
+
+impl Item<'_> {
+    /// Squared error as published; by default, the pinball loss of the three quantiles.
+    fn loss(&self, preset: Preset) -> f32 {
+        if preset == Preset::Published {
+            return (self.outputs[0] - self.label.offset).powi(2);
+        }
+        let predicted = read_quantiles(self.outputs, self.basis).into_iter().zip(QUANTILES);
+        let losses = predicted.map(|(value, share)| (value - self.label.offset) * self.pinball_slope(value, share));
+        self.label.weight * losses.sum::<f32>()
+    }
+
+    fn pinball_slope(&self, predicted: f32, share: f32) -> f32 {
+        f32::from(predicted > self.label.offset) - share
+    }
+
+    fn set_slopes(self, preset: Preset) {
+        if preset == Preset::Published {
+            self.slopes[0] = 2.0 * (self.outputs[0] - self.label.offset) / BATCH as f32;
+            return;
+        }
+        let [low, median, high] = read_quantiles(self.outputs, self.basis);
+        // The root lets calm stretches teach too, where the plain weight leaves it all to the storms.
+        let weight = self.label.weight.sqrt();
+        self.slopes[0] = weight * self.pinball_slope(low, QUANTILES[0]) * (low - median);
+        self.slopes[1] = weight * self.pinball_slope(high, QUANTILES[2]) * (high - median);
+        let slope = weight * self.pinball_slope(median, QUANTILES[1]);
+        for (target, anchor) in self.slopes[2..].iter_mut().zip(self.basis.anchors) {
+            *target = slope * anchor;
+        }
+        self.slopes.iter_mut().for_each(|slope| *slope = slope.clamp(-MAX_SLOPE, MAX_SLOPE) / BATCH as f32);
+    }
+}
