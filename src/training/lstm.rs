@@ -20,8 +20,6 @@ const QUANTILES: [f32; 3] = [0.1, 0.5, 0.9];
 /// The most that one example may pull on an anchor's weight.
 const MAX_SLOPE: f32 = 8.0;
 
-fn knob(name: &str, default: f32) -> f32 { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }
-
 struct Recipe {
     hidden: usize,
     cell: Cell,
@@ -45,15 +43,15 @@ impl Recipe {
     fn of(preset: Preset) -> Self {
         match preset {
             Preset::Default => Self {
-                hidden: knob("K_HIDDEN", 32.0) as usize,
+                hidden: 32,
                 cell: Cell::Standard,
-                dropout: knob("K_DROP", 0.0),
+                dropout: 0.0,
                 optimiser: Optimiser::adam,
-                rate: |done| knob("K_RATE", 0.004) * (1.0 + (PI * done).cos()) / 2.0,
-                epochs: knob("K_EPOCHS", 30.0) as usize,
-                max_examples: knob("K_MAX", 120_000.0) as usize,
-                run: knob("K_RUN", 2.0) as usize,
-                averaging: knob("K_AVG", 0.02),
+                rate: |done| 0.004 * (1.0 + (PI * done).cos()) / 2.0,
+                epochs: 30,
+                max_examples: 120_000,
+                run: 2,
+                averaging: 0.02,
                 checks: 30,
                 patience: 8,
             },
@@ -97,7 +95,6 @@ pub fn fit(dataset: &Dataset, role: Role, options: &TrainOptions, gpu: Option<&c
                 average.blend(&net, recipe.averaging.max(4.0 / (update + 4) as f32));
             }
             let loss = trainer.validation_loss(&average)?;
-            if std::env::var("K_TRACE").is_ok() { eprintln!("{role:?} {check} {loss}"); }
             if loss < best_loss {
                 (best, best_loss, best_check) = (average.clone(), loss, check);
             }

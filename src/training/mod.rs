@@ -13,6 +13,8 @@ mod progress;
 mod regression;
 mod sample;
 mod statistics;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -63,7 +63,7 @@ pub fn fit(nodes: &[Vec<Observation>], slots: usize, others: usize) -> Option<Li
         equations.lean(slots, prior.into());
         equations.solve(&mut linear);
     }
-    linear.weights.iter().chain([&linear.base]).all(|weight| weight.is_finite()).then_some(linear)
+    (linear.base + linear.weights.iter().sum::<f32>()).is_finite().then_some(linear)
 }
 
 /// Divides each window by its node's size, or its own if that is far greater, so that a node
