@@ -2,7 +2,7 @@
 
 use super::layout;
 use super::regression::{self, MIN_OBSERVATIONS, Observation};
-use super::sample::Sample;
+use super::sample::{Node, Sample};
 use super::statistics::{mean, median};
 use crate::models::Preset;
 use crate::models::costs::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
@@ -18,29 +18,42 @@ const LATENCY_GAIN: f32 = 0.97;
 
 /// Sets each node's slowness. Among three or more, it drops the outliers and returns their number.
 pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
-    if sample.nodes.len() < 2 {
+    let before = sample.nodes.len();
+    if before < 2 {
         return 0;
     }
     let vocabulary = layout::vocabulary(sample, preset);
-    let nodes = observe_cpu(sample, &vocabulary, None);
-    let Some(linear) = regression::fit(&nodes, vocabulary.slot_count(), 0) else {
-        return 0;
-    };
-    let fits: Vec<_> = nodes.iter().map(|node| compare(node, &linear)).collect();
-    let usual_ratio = median(fits.iter().flatten().map(|fit| fit.0)).unwrap_or(1.0);
-    let usual_error = median(fits.iter().flatten().map(|fit| fit.1)).unwrap_or(0.0);
-    let has_majority = fits.iter().flatten().count() >= 3;
+    // Costs and speeds each depend on the other. The first guess is that all requests cost alike.
+    let alike = Linear { base: 0.0, weights: vec![1.0; vocabulary.slot_count()] };
+    let mut nodes = observe_cpu(sample, &vocabulary, None);
+    let mut errors = adjust_speeds(sample, &nodes, &alike);
+    for _ in 0..2 {
+        nodes = observe_cpu(sample, &vocabulary, None);
+        if let Some(linear) = regression::fit(&nodes, vocabulary.slot_count(), 0) {
+            errors = adjust_speeds(sample, &nodes, &linear);
+        }
+    }
+    if errors.iter().flatten().count() >= 3 {
+        let limit = MAX_ERROR.max(3.0 * median(errors.iter().flatten().copied()).unwrap_or(0.0).min(1.0));
+        let mut errors = errors.into_iter();
+        sample.nodes.retain(|_| errors.next().flatten().is_none_or(|error| error <= limit));
+    }
+    (before - sample.nodes.len()) as u32
+}
 
-    let mut fits = fits.iter();
-    sample.nodes.retain_mut(|node| {
-        let Some(&Some((ratio, error))) = fits.next() else {
-            return true;
-        };
-        let slowness = ratio / usual_ratio;
-        node.slowness = slowness.clamp(MAX_SLOWNESS.recip(), MAX_SLOWNESS);
-        !has_majority || (node.slowness == slowness && error <= MAX_ERROR.max(3.0 * usual_error))
-    });
-    (nodes.len() - sample.nodes.len()) as u32
+/// Returns each node's relative error, which is infinite if its speed cannot be real.
+fn adjust_speeds(sample: &mut Sample, nodes: &[Vec<Observation>], linear: &Linear) -> Vec<Option<f32>> {
+    let fit = |(node, observations): (&Node, &Vec<Observation>)| {
+        compare(observations, linear).map(|(ratio, error)| (ratio * node.slowness, error))
+    };
+    let fits: Vec<_> = sample.nodes.iter().zip(nodes).map(fit).collect();
+    let usual = median(fits.iter().flatten().map(|fit| fit.0)).unwrap_or(1.0);
+    let adjust = |(node, fit): (&mut Node, Option<(f32, f32)>)| {
+        let (ratio, error) = fit?;
+        node.slowness = (ratio / usual).clamp(MAX_SLOWNESS.recip(), MAX_SLOWNESS);
+        Some(if node.slowness == ratio / usual { error } else { f32::INFINITY })
+    };
+    sample.nodes.iter_mut().zip(fits).map(adjust).collect()
 }
 
 /// A node's CPU over the group's costs for its requests, and the relative error left after that.

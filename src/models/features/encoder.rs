@@ -1,4 +1,4 @@
-use super::tracker::{Average, FEATURES, Tracker, squash};
+use super::tracker::{Average, FEATURES, Tracker, against_training, squash};
 use super::{Basis, Layout, MIN_SCALE, SHARED_SLOT, Scale, Traffic, capacity, measured};
 use crate::models::Preset;
 use crate::models::costs::Linear;
@@ -113,9 +113,7 @@ impl Encoder {
         let cost = layout.costs.as_ref().map_or(0.0, |costs| costs.served(traffic));
         let load: [f32; LOAD_FEATURES] = [
             traffic.total / usual_rate - 1.0,
-            traffic.total / typical_rate - 1.0,
-            cost / layout.scales[0].typical,
-            2.0 * cost / self.capacity,
+            against_training(traffic.total, typical_rate), against_training(cost, layout.scales[0].typical), 2.0 * (cost / self.capacity).min(2.0),
             10.0 * (traffic.total - served) / usual_rate,
         ];
         let inputs = first + layout.vocabulary.slot_count() as u32..;

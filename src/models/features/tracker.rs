@@ -137,8 +137,7 @@ impl Tracker {
             farthest.anchors[LEVELS + 2],
             surprise / unit,
             self.recent_change.value / unit - 1.0,
-            unit / self.scale.change - 1.0,
-            nearest.base / self.scale.typical - 1.0,
+            against_training(unit, self.scale.change), against_training(nearest.base, self.scale.typical),
             self.silence.min(2) as f32,
         ]);
         features.map(squash)
@@ -176,6 +175,11 @@ impl Tracker {
 /// Nearly the identity around zero and logarithmic beyond, so that no input can swamp a network.
 pub fn squash(x: f32) -> f32 {
     x.abs().min(1e3).ln_1p().copysign(x)
+}
+
+/// How far a value lies above its mean in training. Far past that, a network knows nothing more.
+pub fn against_training(value: f32, mean: f32) -> f32 {
+    (value / mean - 1.0).min(2.0)
 }
 
 /// Of the first `MOST` values, of which there must be one.
