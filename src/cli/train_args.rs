@@ -26,11 +26,20 @@ pub struct TrainArgs {
 impl TrainArgs {
     /// With the default horizons.
     pub fn options(&self) -> TrainOptions {
-        TrainOptions { seed: self.seed, preset: self.preset, device: self.device, horizons: Vec::new(), effort: self.effort }
+        TrainOptions {
+            seed: self.seed,
+            preset: self.preset,
+            device: self.device,
+            horizons: Vec::new(),
+            effort: self.effort,
+        }
     }
 }
 
 fn effort(text: &str) -> Result<f64, &'static str> {
-    let effort = text.parse().ok().filter(|effort| (0.001..=100.0).contains(effort));
+    let effort = text
+        .parse()
+        .ok()
+        .filter(|effort| (0.001..=100.0).contains(effort));
     effort.ok_or("expected a number from 0.001 to 100")
 }

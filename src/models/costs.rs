@@ -13,7 +13,9 @@ pub struct Linear {
 
 impl Linear {
     pub fn apply(&self, inputs: impl IntoIterator<Item = (u32, f32)>) -> f32 {
-        let terms = inputs.into_iter().map(|(input, value)| self.weights[input as usize] * value);
+        let terms = inputs
+            .into_iter()
+            .map(|(input, value)| self.weights[input as usize] * value);
         self.base + terms.sum::<f32>()
     }
 
@@ -61,7 +63,10 @@ impl Costs {
 
     pub(super) fn is_sound(&self, slots: usize) -> bool {
         let mut second = self.with_latency.iter();
-        self.by_template.is_sound(slots) && second.all(|linear| linear.is_sound(slots + LATENCY_INPUTS)) && self.knee > 0.0 && self.knee.is_finite()
+        self.by_template.is_sound(slots)
+            && second.all(|linear| linear.is_sound(slots + LATENCY_INPUTS))
+            && self.knee > 0.0
+            && self.knee.is_finite()
     }
 }
 
@@ -70,7 +75,10 @@ pub const LATENCY_INPUTS: usize = 2;
 /// Summed latency as inputs after the templates' slots: as it is, and flattened past the knee.
 pub fn latency_inputs(in_flight: f32, knee: f32, slots: usize) -> [(u32, f32); LATENCY_INPUTS] {
     let first = slots as u32;
-    [(first, in_flight), (first + 1, knee * (in_flight / knee).ln_1p())]
+    [
+        (first, in_flight),
+        (first + 1, knee * (in_flight / knee).ln_1p()),
+    ]
 }
 
 /// Non-negative least squares by coordinate descent, from the normal equations `gram × x = rhs`.
@@ -86,7 +94,10 @@ pub fn nnls(gram: &[f64], rhs: &[f64], x: &mut [f64], sweeps: usize) {
             let step = (residuals[index] / row[index]).max(-x[index]);
             if step != 0.0 {
                 x[index] += step;
-                residuals.iter_mut().zip(row).for_each(|(residual, entry)| *residual -= step * entry);
+                residuals
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(residual, entry)| *residual -= step * entry);
             }
             moved += step * step * row[index];
             extent += x[index] * x[index] * row[index];
@@ -106,7 +117,10 @@ mod tests {
         let gram = [2.0, 1.0, 1.0, 2.0];
         let mut x = [0.0; 2];
         nnls(&gram, &[4.0, 5.0], &mut x, 100);
-        assert!((x[0] - 1.0).abs() < 1e-4 && (x[1] - 2.0).abs() < 1e-4, "{x:?}");
+        assert!(
+            (x[0] - 1.0).abs() < 1e-4 && (x[1] - 2.0).abs() < 1e-4,
+            "{x:?}"
+        );
         // Unconstrained, this is (3, -1).
         nnls(&gram, &[5.0, 1.0], &mut x, 100);
         assert!((x[0] - 2.5).abs() < 1e-4 && x[1] == 0.0, "{x:?}");

@@ -18,7 +18,9 @@ impl Device {
     /// The GPU, or `None` for the CPU kernels.
     pub fn open(self) -> Result<Option<candle_core::Device>> {
         if self == Self::Auto && cfg!(feature = "cuda") {
-            tracing::info!("using the CPU; the GPU is not known to be faster, so it needs --device cuda");
+            tracing::info!(
+                "using the CPU; the GPU is not known to be faster, so it needs --device cuda"
+            );
         }
         if self != Self::Cuda {
             return Ok(None);

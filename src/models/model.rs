@@ -61,7 +61,11 @@ impl Model {
     /// Refuses anything but a whole, consistent model in this release's format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (contents, version) = file::read(bytes)?;
-        Ok(Self { contents, version, gpu: None })
+        Ok(Self {
+            contents,
+            version,
+            gpu: None,
+        })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -70,7 +74,10 @@ impl Model {
 
     /// Makes this model's runners use a device.
     pub fn on(self, device: Device) -> Result<Self> {
-        Ok(Self { gpu: device.open()?, ..self })
+        Ok(Self {
+            gpu: device.open()?,
+            ..self
+        })
     }
 
     /// The first 12 hex digits of the file's checksum.
@@ -112,7 +119,10 @@ impl Model {
 
     /// CPU-seconds for one request of each template that has its own figure, commonest first.
     pub fn template_costs(&self) -> impl Iterator<Item = (&Template, f64)> {
-        let costs = self.costs().into_iter().flat_map(|costs| &costs.by_template.weights[1..]);
+        let costs = self
+            .costs()
+            .into_iter()
+            .flat_map(|costs| &costs.by_template.weights[1..]);
         self.vocabulary().iter().zip(costs.map(|&cost| cost.into()))
     }
 }

@@ -58,7 +58,7 @@ impl Role {
     pub fn inputs(self, preset: Preset, frame: &Frame) -> &[(u32, f32)] {
         match (self, preset) {
             (Self::History, _) => &frame.inputs[..frame.requests_from],
-            (Self::Forecast, Preset::Default) => &frame.inputs,
+            (Self::Forecast, Preset::Default) => frame.relative_inputs(),
             _ => &frame.inputs[frame.requests_from..],
         }
     }
@@ -90,9 +90,17 @@ impl Role {
 
 /// Reads one prediction's outputs in the default preset.
 pub fn read_quantiles(outputs: &[f32], basis: &Basis) -> Offsets {
-    let median = outputs[2..].iter().zip(&basis.anchors).map(|(weight, anchor)| weight * anchor).sum();
+    let median = outputs[2..]
+        .iter()
+        .zip(&basis.anchors)
+        .map(|(weight, anchor)| weight * anchor)
+        .sum();
     let spread = |output: f32| output.clamp(-10.0, 6.0).exp();
-    [median - spread(outputs[0]), median, median + spread(outputs[1])]
+    [
+        median - spread(outputs[0]),
+        median,
+        median + spread(outputs[1]),
+    ]
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -134,8 +142,17 @@ impl TrainedCgp {
     /// Names for the program's inputs.
     pub fn input_names(preset: Preset) -> Vec<String> {
         let anchors: [&str; ANCHORS] = [
-            "bias", "previous", "median of 5", "median of 15", "median of 48", "quick average",
-            "slow average", "cycle's change", "cycle's level", "day's change", "day's level",
+            "bias",
+            "previous",
+            "median of 5",
+            "median of 15",
+            "median of 48",
+            "quick average",
+            "slow average",
+            "cycle's change",
+            "cycle's level",
+            "day's change",
+            "day's level",
         ];
         let lags = (0..CGP_LAGS).map(|ago| format!("y[t-{ago}]"));
         match preset {
@@ -146,7 +163,11 @@ impl TrainedCgp {
 
     /// What a published network read so many windows ago.
     pub fn published_inputs(frame: &Frame, ago: usize) -> [f32; CGP_LAGS + 1] {
-        std::array::from_fn(|input| input.checked_sub(1).map_or(1.0, |lag| frame.recent[ago + lag]))
+        std::array::from_fn(|input| {
+            input
+                .checked_sub(1)
+                .map_or(1.0, |lag| frame.recent[ago + lag])
+        })
     }
 
     /// The prediction, in the basis's units above its base.
@@ -157,7 +178,10 @@ impl TrainedCgp {
         // Earlier positions of the sliding window predicted this instant too, from further off.
         let outputs = self.horizon as usize - 1..self.program.outputs();
         let made = outputs.clone().enumerate();
-        let made = made.map(|(ago, output)| self.program.run(&Self::published_inputs(frame, ago), output));
+        let made = made.map(|(ago, output)| {
+            self.program
+                .run(&Self::published_inputs(frame, ago), output)
+        });
         made.sum::<f32>() / outputs.len() as f32
     }
 
@@ -169,6 +193,8 @@ impl TrainedCgp {
         };
         outputs_fit
             && layout.forecast_index(self.target, self.horizon).is_some()
-            && self.program.is_sound(Self::input_names(layout.preset).len())
+            && self
+                .program
+                .is_sound(Self::input_names(layout.preset).len())
     }
 }

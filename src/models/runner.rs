@@ -30,7 +30,10 @@ impl Engine {
     fn new(net: &Lstm, gpu: Option<&candle_core::Device>) -> Self {
         match gpu {
             None => Self::Kernels(Stream::new(net)),
-            Some(gpu) => Self::Tensors(TensorPass::new(gpu.clone()), vec![Vec::new(); net.shape().steps].into()),
+            Some(gpu) => Self::Tensors(
+                TensorPass::new(gpu.clone()),
+                vec![Vec::new(); net.shape().steps].into(),
+            ),
         }
     }
 
@@ -41,7 +44,9 @@ impl Engine {
                 sequence.pop_front();
                 sequence.push_back(row.to_vec());
                 let mut rows = Rows::new();
-                sequence.iter().for_each(|row| rows.push(row.iter().copied()));
+                sequence
+                    .iter()
+                    .for_each(|row| rows.push(row.iter().copied()));
                 Ok(pass.forward(net, &rows, &[rows.len() - 1], None)?)
             }
         }
@@ -54,7 +59,9 @@ impl Runner {
         Self {
             encoder: Encoder::new(&model.contents().layout),
             frame: Frame::default(),
-            engines: lstms.map(|lstm| (Engine::new(&lstm.net, model.gpu.as_ref()), Vec::new())).collect(),
+            engines: lstms
+                .map(|lstm| (Engine::new(&lstm.net, model.gpu.as_ref()), Vec::new()))
+                .collect(),
             model,
         }
     }
@@ -73,7 +80,10 @@ impl Runner {
         self.encoder.encode(&contents.layout, &mut self.frame);
         for (lstm, (engine, outputs)) in contents.lstms.iter().zip(&mut self.engines) {
             outputs.clear();
-            match engine.advance(&lstm.net, lstm.role.inputs(contents.layout.preset, &self.frame)) {
+            match engine.advance(
+                &lstm.net,
+                lstm.role.inputs(contents.layout.preset, &self.frame),
+            ) {
                 Ok(fresh) => outputs.extend_from_slice(fresh),
                 Err(error) => {
                     tracing::warn!("the GPU failed, so an LSTM moves to the CPU: {error:#}");
@@ -85,11 +95,20 @@ impl Runner {
 
     /// Ordered, finite and not negative. Horizon 0 is the LSTM's estimate from the requests alone.
     /// `None` if the model was not trained for this, or what it would read is missing.
-    pub fn predict(&self, network: Network, target: Target, horizon_steps: u32) -> Option<Quantiles> {
+    pub fn predict(
+        &self,
+        network: Network,
+        target: Target,
+        horizon_steps: u32,
+    ) -> Option<Quantiles> {
         let index = || self.layout().forecast_index(target, horizon_steps);
         let (basis, offsets) = match (network, horizon_steps) {
-            (Network::Lstm, 0) => self.read_lstm(Role::Estimate, self.layout().position(target)?)?,
-            (Network::Lstm, _) if self.layout().has_log() => self.read_lstm(Role::Forecast, index()?)?,
+            (Network::Lstm, 0) => {
+                self.read_lstm(Role::Estimate, self.layout().position(target)?)?
+            }
+            (Network::Lstm, _) if self.layout().has_log() => {
+                self.read_lstm(Role::Forecast, index()?)?
+            }
             // A bare series has no requests, so the two LSTMs are one.
             (Network::Lstm | Network::HistoryLstm, _) => self.read_lstm(Role::History, index()?)?,
             (Network::Cgp, _) => self.read_cgp(target, horizon_steps, index()?)?,
@@ -101,7 +120,10 @@ impl Runner {
         };
         let values = offsets.map(|offset| basis.base + basis.unit * offset);
         let [p10, p50, p90] = values.map(|value| value.clamp(0.0, ceiling).into());
-        values.iter().all(|value| value.is_finite()).then_some(Quantiles { p10, p50, p90 })
+        values
+            .iter()
+            .all(|value| value.is_finite())
+            .then_some(Quantiles { p10, p50, p90 })
     }
 
     /// The cost model's closest figure for the last window's CPU, up to capacity. It reads the
@@ -123,7 +145,9 @@ impl Runner {
 
     /// The share of the last window's requests whose template training never saw.
     pub fn unknown_share(&self) -> f64 {
-        self.encoder.traffic().map_or(0.0, |traffic| traffic.unknown_share.into())
+        self.encoder
+            .traffic()
+            .map_or(0.0, |traffic| traffic.unknown_share.into())
     }
 
     fn layout(&self) -> &Layout {
@@ -132,16 +156,24 @@ impl Runner {
 
     fn read_lstm(&self, role: Role, index: usize) -> Option<(&Basis, Offsets)> {
         let mut lstms = self.model.contents().lstms.iter().zip(&self.engines);
-        let (lstm, (_, outputs)) = lstms.find(|(lstm, (_, outputs))| lstm.role == role && !outputs.is_empty())?;
+        let (lstm, (_, outputs)) =
+            lstms.find(|(lstm, (_, outputs))| lstm.role == role && !outputs.is_empty())?;
         let basis = role.bases(&self.frame)[index].as_ref()?;
-        Some((basis, lstm.offsets(self.layout().preset, outputs, index, basis)))
+        Some((
+            basis,
+            lstm.offsets(self.layout().preset, outputs, index, basis),
+        ))
     }
 
     fn read_cgp(&self, target: Target, horizon: u32, index: usize) -> Option<(&Basis, Offsets)> {
         let mut cgps = self.model.contents().cgps.iter();
         let cgp = cgps.find(|cgp| (cgp.target, cgp.horizon) == (target, horizon))?;
         let basis = self.frame.forecasts.get(index)?.as_ref()?;
-        Some((basis, cgp.band.around(cgp.point(self.layout().preset, &self.frame, basis))))
+        Some((
+            basis,
+            cgp.band
+                .around(cgp.point(self.layout().preset, &self.frame, basis)),
+        ))
     }
 }
 

@@ -24,7 +24,10 @@ pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
     }
     let vocabulary = layout::vocabulary(sample, preset);
     // Costs and speeds each depend on the other. The first guess is that all requests cost alike.
-    let alike = Linear { base: 0.0, weights: vec![1.0; vocabulary.slot_count()] };
+    let alike = Linear {
+        base: 0.0,
+        weights: vec![1.0; vocabulary.slot_count()],
+    };
     let mut nodes = observe_cpu(sample, &vocabulary, None);
     let mut errors = adjust_speeds(sample, &nodes, &alike);
     for _ in 0..2 {
@@ -34,15 +37,25 @@ pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
         }
     }
     if errors.iter().flatten().count() >= 3 {
-        let limit = MAX_ERROR.max(3.0 * median(errors.iter().flatten().copied()).unwrap_or(0.0).min(1.0));
+        let limit = MAX_ERROR.max(
+            3.0 * median(errors.iter().flatten().copied())
+                .unwrap_or(0.0)
+                .min(1.0),
+        );
         let mut errors = errors.into_iter();
-        sample.nodes.retain(|_| errors.next().flatten().is_none_or(|error| error <= limit));
+        sample
+            .nodes
+            .retain(|_| errors.next().flatten().is_none_or(|error| error <= limit));
     }
     (before - sample.nodes.len()) as u32
 }
 
 /// Returns each node's relative error, which is infinite if its speed cannot be real.
-fn adjust_speeds(sample: &mut Sample, nodes: &[Vec<Observation>], linear: &Linear) -> Vec<Option<f32>> {
+fn adjust_speeds(
+    sample: &mut Sample,
+    nodes: &[Vec<Observation>],
+    linear: &Linear,
+) -> Vec<Option<f32>> {
     let fit = |(node, observations): (&Node, &Vec<Observation>)| {
         compare(observations, linear).map(|(ratio, error)| (ratio * node.slowness, error))
     };
@@ -51,7 +64,11 @@ fn adjust_speeds(sample: &mut Sample, nodes: &[Vec<Observation>], linear: &Linea
     let adjust = |(node, fit): (&mut Node, Option<(f32, f32)>)| {
         let (ratio, error) = fit?;
         node.slowness = (ratio / usual).clamp(MAX_SLOWNESS.recip(), MAX_SLOWNESS);
-        Some(if node.slowness == ratio / usual { error } else { f32::INFINITY })
+        Some(if node.slowness == ratio / usual {
+            error
+        } else {
+            f32::INFINITY
+        })
     };
     sample.nodes.iter_mut().zip(fits).map(adjust).collect()
 }
@@ -59,9 +76,15 @@ fn adjust_speeds(sample: &mut Sample, nodes: &[Vec<Observation>], linear: &Linea
 /// A node's CPU over the group's costs for its requests, and the relative error left after that.
 fn compare(node: &[Observation], linear: &Linear) -> Option<(f32, f32)> {
     let usable = node.iter().filter(|o| !o.is_saturated());
-    let pairs: Vec<_> = usable.map(|o| (o.value.max(MIN_SCALE), o.predict(linear).max(MIN_SCALE))).collect();
+    let pairs: Vec<_> = usable
+        .map(|o| (o.value.max(MIN_SCALE), o.predict(linear).max(MIN_SCALE)))
+        .collect();
     let ratio = median(pairs.iter().map(|(used, cost)| used / cost))?;
-    let error = mean(pairs.iter().map(|(used, cost)| (used - ratio * cost).abs() / used.max(ratio * cost)))?;
+    let error = mean(
+        pairs
+            .iter()
+            .map(|(used, cost)| (used - ratio * cost).abs() / used.max(ratio * cost)),
+    )?;
     (pairs.len() >= MIN_OBSERVATIONS).then_some((ratio, error))
 }
 
@@ -69,41 +92,71 @@ fn compare(node: &[Observation], linear: &Linear) -> Option<(f32, f32)> {
 pub fn fit(sample: &Sample, layout: &mut Layout) {
     let (vocabulary, slots) = (&layout.vocabulary, layout.vocabulary.slot_count());
     let fit_sum = |total: fn(&Window, &Traffic) -> Option<f32>| {
-        let nodes = observe(sample, vocabulary, |window, traffic, _| Some(observation(traffic, total(window, traffic)?)));
+        let nodes = observe(sample, vocabulary, |window, traffic, _| {
+            Some(observation(traffic, total(window, traffic)?))
+        });
         regression::fit(&nodes, slots, 0)
     };
     layout.bytes = fit_sum(|window, _| measured(window, Target::Throughput));
     layout.latency = fit_sum(|_, traffic| traffic.in_flight);
 
-    let knee = if layout.capacity.is_finite() { layout.capacity } else { 1.0 };
+    let knee = if layout.capacity.is_finite() {
+        layout.capacity
+    } else {
+        1.0
+    };
     let fit_cpu = |knee: Option<f32>| {
         let nodes = observe_cpu(sample, vocabulary, knee);
         let linear = regression::fit(&nodes, slots, knee.map_or(0, |_| LATENCY_INPUTS))?;
-        let error = median(nodes.iter().filter_map(|node| mean(node.iter().map(|o| o.error(&linear)))))?;
+        let error = median(
+            nodes
+                .iter()
+                .filter_map(|node| mean(node.iter().map(|o| o.error(&linear)))),
+        )?;
         Some((linear, error))
     };
     layout.costs = fit_cpu(None).map(|(by_template, error)| {
         let with_latency = fit_cpu(Some(knee)).filter(|second| second.1 < LATENCY_GAIN * error);
-        Costs { by_template, with_latency: with_latency.map(|second| second.0), knee }
+        Costs {
+            by_template,
+            with_latency: with_latency.map(|second| second.0),
+            knee,
+        }
     });
 }
 
 /// CPU as the median node would have used it. With a knee, summed latency is among the inputs.
-fn observe_cpu(sample: &Sample, vocabulary: &Vocabulary, knee: Option<f32>) -> Vec<Vec<Observation>> {
+fn observe_cpu(
+    sample: &Sample,
+    vocabulary: &Vocabulary,
+    knee: Option<f32>,
+) -> Vec<Vec<Observation>> {
     observe(sample, vocabulary, |window, traffic, slowness| {
         let mut observation = observation(traffic, measured(window, Target::Cpu)? / slowness);
         observation.ceiling = capacity(window).unwrap_or(f32::INFINITY) / slowness;
         if let Some(knee) = knee {
-            observation.inputs.extend(latency_inputs(traffic.in_flight?, knee, vocabulary.slot_count()));
+            observation.inputs.extend(latency_inputs(
+                traffic.in_flight?,
+                knee,
+                vocabulary.slot_count(),
+            ));
         }
         Some(observation)
     })
 }
 
-fn observe(sample: &Sample, vocabulary: &Vocabulary, read: impl Fn(&Window, &Traffic, f32) -> Option<Observation>) -> Vec<Vec<Observation>> {
+fn observe(
+    sample: &Sample,
+    vocabulary: &Vocabulary,
+    read: impl Fn(&Window, &Traffic, f32) -> Option<Observation>,
+) -> Vec<Vec<Observation>> {
     let mut traffic = Traffic::default();
     let nodes = sample.nodes.iter().map(|node| {
-        let each = |window| traffic.read(window, vocabulary).then(|| read(window, &traffic, node.slowness))?;
+        let each = |window| {
+            traffic
+                .read(window, vocabulary)
+                .then(|| read(window, &traffic, node.slowness))?
+        };
         node.kept().filter_map(each).collect()
     });
     nodes.collect()
@@ -111,5 +164,10 @@ fn observe(sample: &Sample, vocabulary: &Vocabulary, read: impl Fn(&Window, &Tra
 
 fn observation(traffic: &Traffic, value: f32) -> Observation {
     let rate = traffic.served().map(|(_, rate)| rate).sum();
-    Observation { inputs: traffic.served().collect(), rate, value, ceiling: f32::INFINITY }
+    Observation {
+        inputs: traffic.served().collect(),
+        rate,
+        value,
+        ceiling: f32::INFINITY,
+    }
 }

@@ -2,9 +2,9 @@
 
 use super::sample::{Node, Sample};
 use super::statistics::{mean, quantile};
+use crate::models::Preset;
 use crate::models::features::{Basis, Encoder, Frame, Layout, measured};
 use crate::models::predictors::{Band, CGP_POINTS, Role};
-use crate::models::Preset;
 use crate::types::Target;
 
 /// The length of the LSTMs' sequences, as published.
@@ -52,15 +52,32 @@ impl Example {
 impl<'a> Dataset<'a> {
     pub fn new(sample: &Sample, layout: &'a Layout) -> Self {
         let stretches: usize = sample.nodes.iter().map(|node| node.stretches.len()).sum();
-        let memory = layout.scales.iter().map(|scale| scale.memory()).max().unwrap_or(0);
+        let memory = layout
+            .scales
+            .iter()
+            .map(|scale| scale.memory())
+            .max()
+            .unwrap_or(0);
         let lead_in = memory.min(MAX_LEAD_IN / stretches).max(200);
-        let mut dataset = Self { layout, frames: Vec::new(), fitting: Vec::new(), validation: Vec::new() };
+        let mut dataset = Self {
+            layout,
+            frames: Vec::new(),
+            fitting: Vec::new(),
+            validation: Vec::new(),
+        };
         for node in &sample.nodes {
             let mut examples = dataset.encode(node, lead_in);
             weigh(&mut examples, |example| &mut example.estimates);
             weigh(&mut examples, |example| &mut example.forecasts);
-            let fitted = node.stretches.iter().cloned().flatten().filter(|&index| index < node.validation_from);
-            dataset.validation.extend(examples.split_off(fitted.count()));
+            let fitted = node
+                .stretches
+                .iter()
+                .cloned()
+                .flatten()
+                .filter(|&index| index < node.validation_from);
+            dataset
+                .validation
+                .extend(examples.split_off(fitted.count()));
             dataset.fitting.extend(examples);
         }
         dataset
@@ -69,7 +86,8 @@ impl<'a> Dataset<'a> {
     fn encode(&mut self, node: &Node, lead_in: usize) -> Vec<Example> {
         let (mut encoder, mut next) = (Encoder::new(self.layout), 0);
         let mut examples = Vec::new();
-        self.frames.resize(self.frames.len() + SEQUENCE - 1, Frame::default());
+        self.frames
+            .resize(self.frames.len() + SEQUENCE - 1, Frame::default());
         for stretch in &node.stretches {
             if stretch.start - next > lead_in {
                 (encoder, next) = (Encoder::new(self.layout), stretch.start - lead_in);
@@ -99,38 +117,91 @@ impl<'a> Dataset<'a> {
             if index < node.validation_from && later >= node.validation_from {
                 return None;
             }
-            let slowness = if (target, horizon) == (Target::Cpu, 0) { node.slowness } else { 1.0 };
-            let (basis, value) = (basis.as_ref()?, measured(node.windows[later], target)? / slowness);
+            let slowness = if (target, horizon) == (Target::Cpu, 0) {
+                node.slowness
+            } else {
+                1.0
+            };
+            let (basis, value) = (
+                basis.as_ref()?,
+                measured(node.windows[later], target)? / slowness,
+            );
             // The published loss is a square, which one wild value would take over.
-            let most = if self.layout.preset == Preset::Published { 4.0 } else { 1e4 };
-            Some(Label { offset: basis.offset_of(value).clamp(-most, most), weight: basis.unit })
+            let most = if self.layout.preset == Preset::Published {
+                4.0
+            } else {
+                1e4
+            };
+            Some(Label {
+                offset: basis.offset_of(value).clamp(-most, most),
+                weight: basis.unit,
+            })
         };
         let estimates = self.frames[frame].estimates.iter().zip(&self.layout.scales);
-        let forecasts = self.frames[frame].forecasts.iter().zip(self.layout.forecasts());
-        let points = if self.layout.preset == Preset::Published { CGP_POINTS as u32 } else { 0 };
-        let next = |horizon| label(self.frames[frame].forecasts.first()?, self.layout.scales[0].target, horizon);
+        let forecasts = self.frames[frame]
+            .forecasts
+            .iter()
+            .zip(self.layout.forecasts());
+        let points = if self.layout.preset == Preset::Published {
+            CGP_POINTS as u32
+        } else {
+            0
+        };
+        let next = |horizon| {
+            label(
+                self.frames[frame].forecasts.first()?,
+                self.layout.scales[0].target,
+                horizon,
+            )
+        };
         Example {
             frame,
-            next_values: (1..=points).map_while(next).map(|label| label.offset).collect(),
-            estimates: estimates.map(|(basis, scale)| label(basis, scale.target, 0)).collect(),
-            forecasts: forecasts.map(|(basis, (target, horizon))| label(basis, target, horizon)).collect(),
+            next_values: (1..=points)
+                .map_while(next)
+                .map(|label| label.offset)
+                .collect(),
+            estimates: estimates
+                .map(|(basis, scale)| label(basis, scale.target, 0))
+                .collect(),
+            forecasts: forecasts
+                .map(|(basis, (target, horizon))| label(basis, target, horizon))
+                .collect(),
         }
     }
 
     /// The examples of one prediction that have an answer.
-    pub fn labelled<'b>(&'b self, examples: &'b [Example], role: Role, index: usize) -> impl Iterator<Item = (&'b Frame, &'b Basis, Label)> {
+    pub fn labelled<'b>(
+        &'b self,
+        examples: &'b [Example],
+        role: Role,
+        index: usize,
+    ) -> impl Iterator<Item = (&'b Frame, &'b Basis, Label)> {
         examples.iter().filter_map(move |example| {
             let frame = &self.frames[example.frame];
-            Some((frame, role.bases(frame)[index].as_ref()?, example.labels(role)[index]?))
+            Some((
+                frame,
+                role.bases(frame)[index].as_ref()?,
+                example.labels(role)[index]?,
+            ))
         })
     }
 }
 
 /// Divides one node's weights by their mean, so that a large node counts as much as a small one.
 fn weigh(examples: &mut [Example], labels: fn(&mut Example) -> &mut Vec<Option<Label>>) {
-    for index in 0..examples.first_mut().map_or(0, |example| labels(example).len()) {
-        let usual = mean(examples.iter_mut().filter_map(|example| Some(labels(example)[index]?.weight)));
-        for label in examples.iter_mut().filter_map(|example| labels(example)[index].as_mut()) {
+    for index in 0..examples
+        .first_mut()
+        .map_or(0, |example| labels(example).len())
+    {
+        let usual = mean(
+            examples
+                .iter_mut()
+                .filter_map(|example| Some(labels(example)[index]?.weight)),
+        );
+        for label in examples
+            .iter_mut()
+            .filter_map(|example| labels(example)[index].as_mut())
+        {
             label.weight = (label.weight / usual.unwrap_or(1.0)).min(MAX_WEIGHT);
         }
     }

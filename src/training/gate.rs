@@ -30,10 +30,12 @@ pub fn score(model: &Arc<Model>, histories: &[NodeHistory], from: Timestamp) -> 
     let mut questions = vec![(Network::Lstm, Target::Cpu, 0)];
     for horizon in default_horizons(model.window_seconds()) {
         for network in [Network::Lstm, Network::Cgp] {
-            questions.extend([Target::Cpu, Target::Requests].map(|target| (network, target, horizon)));
+            questions
+                .extend([Target::Cpu, Target::Requests].map(|target| (network, target, horizon)));
         }
     }
-    let is_recent = |history: &&NodeHistory| history.windows.iter().any(|window| window.start >= from);
+    let is_recent =
+        |history: &&NodeHistory| history.windows.iter().any(|window| window.start >= from);
     let recent: Vec<_> = histories.iter().filter(is_recent).collect();
     let most = MAX_SCORED / recent.len().clamp(1, MAX_NODES);
     let scores = spread(&recent, MAX_NODES).filter_map(|history| {
@@ -41,8 +43,13 @@ pub fn score(model: &Arc<Model>, histories: &[NodeHistory], from: Timestamp) -> 
         let first = windows.partition_point(|window| window.start < from);
         let scored = first.max(windows.len().saturating_sub(most))..windows.len();
         let errors = replay(model, &windows, scored, &questions);
-        let informative = errors.iter().filter(|errors| errors.count >= MIN_SCORED && errors.last_value > 0.0);
-        mean(informative.map(|errors| (errors.model / errors.last_value).clamp(0.01, 100.0).ln() as f32))
+        let informative = errors
+            .iter()
+            .filter(|errors| errors.count >= MIN_SCORED && errors.last_value > 0.0);
+        mean(
+            informative
+                .map(|errors| (errors.model / errors.last_value).clamp(0.01, 100.0).ln() as f32),
+        )
     });
     Some(median(scores)?.exp().into())
 }
@@ -53,13 +60,21 @@ pub(super) fn validate(model: &Arc<Model>, sample: &Sample) -> Vec<Validation> {
     let layout = &model.contents().layout;
     let estimates = layout.scales.iter().map(|scale| (scale.target, 0));
     let all = estimates.chain(layout.forecasts());
-    let questions: Vec<_> = all.flat_map(|(target, horizon)| Network::ALL.map(|network| (network, target, horizon))).collect();
+    let questions: Vec<_> = all
+        .flat_map(|(target, horizon)| Network::ALL.map(|network| (network, target, horizon)))
+        .collect();
 
     let most = MAX_SCORED / sample.nodes.len().min(MAX_NODES);
     let mut found: BTreeMap<Question, Vec<Errors>> = BTreeMap::new();
     for node in spread(&sample.nodes, MAX_NODES) {
-        let scored = node.validation_from.max(node.windows.len().saturating_sub(most))..node.windows.len();
-        for (&question, errors) in questions.iter().zip(replay(model, &node.windows, scored, &questions)) {
+        let scored = node
+            .validation_from
+            .max(node.windows.len().saturating_sub(most))..node.windows.len();
+        for (&question, errors) in
+            questions
+                .iter()
+                .zip(replay(model, &node.windows, scored, &questions))
+        {
             if errors.is_answered {
                 found.entry(question).or_default().push(errors);
             }
@@ -69,7 +84,13 @@ pub(super) fn validate(model: &Arc<Model>, sample: &Sample) -> Vec<Validation> {
         nodes.sort_by(|a, b| (a.model / a.last_value).total_cmp(&(b.model / b.last_value)));
         let errors = nodes[nodes.len() / 2];
         let count = f64::from(errors.count);
-        Validation { network, target, horizon, mae: errors.model / count, last_value_mae: errors.last_value / count }
+        Validation {
+            network,
+            target,
+            horizon,
+            mae: errors.model / count,
+            last_value_mae: errors.last_value / count,
+        }
     };
     found.into_iter().map(row).collect()
 }
@@ -83,7 +104,12 @@ struct Errors {
     is_answered: bool,
 }
 
-fn replay(model: &Arc<Model>, windows: &[&Window], scored: Range<usize>, questions: &[Question]) -> Vec<Errors> {
+fn replay(
+    model: &Arc<Model>,
+    windows: &[&Window],
+    scored: Range<usize>,
+    questions: &[Question],
+) -> Vec<Errors> {
     let mut runner = Runner::new(model.clone());
     let mut errors = vec![Errors::default(); questions.len()];
     let mut latest = ByTarget::<Option<f32>>::default();
@@ -95,8 +121,13 @@ fn replay(model: &Arc<Model>, windows: &[&Window], scored: Range<usize>, questio
             continue;
         }
         for (&(network, target, horizon), errors) in questions.iter().zip(&mut errors) {
-            let actual = later(windows, index, horizon).and_then(|at| measured(windows[at], target));
-            let last = if horizon == 0 { previous[target] } else { latest[target] };
+            let actual =
+                later(windows, index, horizon).and_then(|at| measured(windows[at], target));
+            let last = if horizon == 0 {
+                previous[target]
+            } else {
+                latest[target]
+            };
             if let (Some(actual), Some(last)) = (actual.map(f64::from), last.map(f64::from)) {
                 let answer = runner.predict(network, target, horizon);
                 errors.model += (answer.map_or(last, |quantiles| quantiles.p50) - actual).abs();

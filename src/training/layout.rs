@@ -17,13 +17,25 @@ const MAX_TEMPLATES: usize = 16_384;
 const MAX_TEXT_BYTES: usize = 2 << 20;
 /// A template seen in fewer windows says too little to have an input of its own.
 const LEAST_WINDOWS: u64 = 3;
-const STATIC_ASSETS: [&str; 14] = [".css", ".js", ".map", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".ico", ".webp", ".avif", ".woff", ".woff2", ".ttf"];
+const STATIC_ASSETS: [&str; 14] = [
+    ".css", ".js", ".map", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".ico", ".webp", ".avif",
+    ".woff", ".woff2", ".ttf",
+];
 
 /// A layout without horizons, periods or costs.
 pub fn describe(sample: &Sample, preset: Preset) -> Result<Layout> {
-    let scales: Vec<_> = Target::ALL.into_iter().filter_map(|target| scale(sample, target)).collect();
-    ensure!(!scales.is_empty(), "the windows hold neither requests nor CPU figures");
-    let capacities = sample.nodes.iter().filter_map(|node| node.kept().filter_map(capacity).last());
+    let scales: Vec<_> = Target::ALL
+        .into_iter()
+        .filter_map(|target| scale(sample, target))
+        .collect();
+    ensure!(
+        !scales.is_empty(),
+        "the windows hold neither requests nor CPU figures"
+    );
+    let capacities = sample
+        .nodes
+        .iter()
+        .filter_map(|node| node.kept().filter_map(capacity).last());
     Ok(Layout {
         preset,
         window_seconds: sample.window_seconds,
@@ -38,7 +50,11 @@ pub fn describe(sample: &Sample, preset: Preset) -> Result<Layout> {
 }
 
 fn scale(sample: &Sample, target: Target) -> Option<Scale> {
-    let values = |node: &Node| node.kept().filter_map(|window| measured(window, target)).collect();
+    let values = |node: &Node| {
+        node.kept()
+            .filter_map(|window| measured(window, target))
+            .collect()
+    };
     let mut nodes: Vec<Vec<f32>> = sample.nodes.iter().map(values).collect();
     nodes.retain(|values| values.len() >= MIN_OBSERVATIONS);
     let vote = |size: fn(&[f32]) -> Option<f32>| {
@@ -69,21 +85,35 @@ pub fn vocabulary(sample: &Sample, preset: Preset) -> Vocabulary {
     };
     // What several nodes have seen comes first, so one node's flood of templates displaces nothing.
     ranked.sort_by_cached_key(|(template, usage)| {
-        (Reverse((has_input(template, usage), usage.nodes > 1, usage.share)), template.id())
+        (
+            Reverse((has_input(template, usage), usage.nodes > 1, usage.share)),
+            template.id(),
+        )
     });
     let mut text_bytes = 0;
-    let fitting = ranked.iter().take(MAX_TEMPLATES).take_while(|(template, _)| {
-        text_bytes += template.text().len();
-        text_bytes <= MAX_TEXT_BYTES
-    });
+    let fitting = ranked
+        .iter()
+        .take(MAX_TEMPLATES)
+        .take_while(|(template, _)| {
+            text_bytes += template.text().len();
+            text_bytes <= MAX_TEXT_BYTES
+        });
     ranked.truncate(fitting.count());
 
     let most_inputs = match preset {
         Preset::Default => 511,
         Preset::Published => 2049,
     };
-    let own_slots = ranked.iter().take(most_inputs).filter(|(template, usage)| has_input(template, usage)).count();
-    Vocabulary::new(ranked.iter().map(|entry| entry.0.clone()).collect(), own_slots, &[])
+    let own_slots = ranked
+        .iter()
+        .take(most_inputs)
+        .filter(|(template, usage)| has_input(template, usage))
+        .count();
+    Vocabulary::new(
+        ranked.iter().map(|entry| entry.0.clone()).collect(),
+        own_slots,
+        &[],
+    )
 }
 
 fn usage<'a>(sample: &Sample<'a>) -> HashMap<&'a Template, Usage> {

@@ -11,7 +11,9 @@ use super::progress::Progress;
 use super::statistics::spread;
 use crate::models::Preset;
 use crate::models::features::Basis;
-use crate::models::lstm::{Cell, Dropout, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, TensorPass};
+use crate::models::lstm::{
+    Cell, Dropout, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, TensorPass,
+};
 use crate::models::predictors::{Band, Role, TrainedLstm, read_quantiles};
 
 const BATCH: usize = 32;
@@ -72,26 +74,47 @@ impl Recipe {
     }
 }
 
-pub fn fit(dataset: &Dataset, role: Role, options: &TrainOptions, gpu: Option<&candle_core::Device>, progress: &Progress) -> Result<TrainedLstm> {
+pub fn fit(
+    dataset: &Dataset,
+    role: Role,
+    options: &TrainOptions,
+    gpu: Option<&candle_core::Device>,
+    progress: &Progress,
+) -> Result<TrainedLstm> {
     let recipe = Recipe::of(options.preset);
     let rng = &mut Rng::with_seed(options.seed.wrapping_mul(3).wrapping_add(role as u64));
     let mut net = first_weights(dataset, role, &recipe, rng);
     let mut trainer = Trainer::new(dataset, role, gpu);
     let mut optimiser = (recipe.optimiser)(&net);
-    let mut batches = Batches { examples: &dataset.fitting, run: recipe.run, queue: Vec::new(), batch: Vec::new() };
+    let mut batches = Batches {
+        examples: &dataset.fitting,
+        run: recipe.run,
+        queue: Vec::new(),
+        batch: Vec::new(),
+    };
 
     let examples = (recipe.epochs * dataset.fitting.len()).min(recipe.max_examples);
     let updates = ((examples / BATCH) as f64 * options.effort).ceil() as usize;
-    let checks = ((recipe.checks as f64 * options.effort.min(1.0)).ceil() as usize).min(updates).max(1);
+    let checks = ((recipe.checks as f64 * options.effort.min(1.0)).ceil() as usize)
+        .min(updates)
+        .max(1);
     let mut average = net.clone();
-    let (mut best, mut best_loss, mut best_check) = (net.clone(), trainer.validation_loss(&net)?, 0);
+    let (mut best, mut best_loss, mut best_check) =
+        (net.clone(), trainer.validation_loss(&net)?, 0);
     for check in 0..checks {
         if check <= best_check + recipe.patience {
             for update in check * updates / checks..(check + 1) * updates / checks {
                 let batch = batches.next(rng);
-                let dropout = (recipe.dropout > 0.0).then_some(Dropout { share: recipe.dropout, rng });
+                let dropout = (recipe.dropout > 0.0).then_some(Dropout {
+                    share: recipe.dropout,
+                    rng,
+                });
                 let gradient = trainer.gradient(&net, batch, dropout)?;
-                optimiser.step(&mut net, gradient, (recipe.rate)(update as f32 / updates as f32));
+                optimiser.step(
+                    &mut net,
+                    gradient,
+                    (recipe.rate)(update as f32 / updates as f32),
+                );
                 average.blend(&net, recipe.averaging.max(4.0 / (update + 4) as f32));
             }
             let loss = trainer.validation_loss(&average)?;
@@ -101,7 +124,11 @@ pub fn fit(dataset: &Dataset, role: Role, options: &TrainOptions, gpu: Option<&c
         }
         progress.advance(1.0 / checks as f64);
     }
-    Ok(TrainedLstm { role, bands: trainer.bands(&best)?, net: best })
+    Ok(TrainedLstm {
+        role,
+        bands: trainer.bands(&best)?,
+        net: best,
+    })
 }
 
 fn first_weights(dataset: &Dataset, role: Role, recipe: &Recipe, rng: &mut Rng) -> Lstm {
@@ -179,11 +206,24 @@ impl<'a> Trainer<'a> {
             None => Engine::Kernels(Box::default()),
             Some(gpu) => Engine::Tensors(TensorPass::new(gpu.clone())),
         };
-        Self { dataset, role, rows, engine, ends: Vec::new(), slopes: Matrix::default() }
+        Self {
+            dataset,
+            role,
+            rows,
+            engine,
+            ends: Vec::new(),
+            slopes: Matrix::default(),
+        }
     }
 
     /// Runs a batch, and shows `visit` each prediction that has an answer.
-    fn forward(&mut self, net: &Lstm, batch: &[&Example], dropout: Option<Dropout>, mut visit: impl FnMut(Item)) -> Result<()> {
+    fn forward(
+        &mut self,
+        net: &Lstm,
+        batch: &[&Example],
+        dropout: Option<Dropout>,
+        mut visit: impl FnMut(Item),
+    ) -> Result<()> {
         self.ends.clear();
         self.ends.extend(batch.iter().map(|example| example.frame));
         let outputs = match &mut self.engine {
@@ -194,18 +234,36 @@ impl<'a> Trainer<'a> {
         self.slopes.fill(0.0);
         let each = self.role.outputs_each(self.dataset.layout.preset);
         for (row, example) in batch.iter().enumerate() {
-            let answers = self.role.bases(&self.dataset.frames[example.frame]).iter().zip(example.labels(self.role));
-            let values = outputs.row(row).chunks_exact(each).zip(self.slopes.row_mut(row).chunks_exact_mut(each));
+            let answers = self
+                .role
+                .bases(&self.dataset.frames[example.frame])
+                .iter()
+                .zip(example.labels(self.role));
+            let values = outputs
+                .row(row)
+                .chunks_exact(each)
+                .zip(self.slopes.row_mut(row).chunks_exact_mut(each));
             for (index, (answer, (outputs, slopes))) in answers.zip(values).enumerate() {
                 if let (Some(basis), &Some(label)) = answer {
-                    visit(Item { index, outputs, slopes, basis, label });
+                    visit(Item {
+                        index,
+                        outputs,
+                        slopes,
+                        basis,
+                        label,
+                    });
                 }
             }
         }
         Ok(())
     }
 
-    fn gradient(&mut self, net: &Lstm, batch: &[&Example], dropout: Option<Dropout>) -> Result<&[f32]> {
+    fn gradient(
+        &mut self,
+        net: &Lstm,
+        batch: &[&Example],
+        dropout: Option<Dropout>,
+    ) -> Result<&[f32]> {
         let preset = self.dataset.layout.preset;
         self.forward(net, batch, dropout, |item| item.set_slopes(preset))?;
         match &mut self.engine {
@@ -216,7 +274,9 @@ impl<'a> Trainer<'a> {
 
     fn validate(&mut self, net: &Lstm, mut visit: impl FnMut(Item)) -> Result<()> {
         let examples: Vec<_> = spread(&self.dataset.validation, MAX_VALIDATION).collect();
-        examples.chunks(BATCH).try_for_each(|batch| self.forward(net, batch, None, &mut visit))
+        examples
+            .chunks(BATCH)
+            .try_for_each(|batch| self.forward(net, batch, None, &mut visit))
     }
 
     fn validation_loss(&mut self, net: &Lstm) -> Result<f64> {
@@ -230,7 +290,9 @@ impl<'a> Trainer<'a> {
             return Ok(Vec::new());
         }
         let mut residuals = vec![Vec::new(); net.shape().outputs];
-        self.validate(net, |item| residuals[item.index].push(item.label.offset - item.outputs[0]))?;
+        self.validate(net, |item| {
+            residuals[item.index].push(item.label.offset - item.outputs[0])
+        })?;
         Ok(residuals.iter().map(|residuals| band(residuals)).collect())
     }
 }
@@ -241,8 +303,11 @@ impl Item<'_> {
         if preset == Preset::Published {
             return (self.outputs[0] - self.label.offset).powi(2);
         }
-        let predicted = read_quantiles(self.outputs, self.basis).into_iter().zip(QUANTILES);
-        let losses = predicted.map(|(value, share)| (value - self.label.offset) * self.pinball_slope(value, share));
+        let predicted = read_quantiles(self.outputs, self.basis)
+            .into_iter()
+            .zip(QUANTILES);
+        let losses = predicted
+            .map(|(value, share)| (value - self.label.offset) * self.pinball_slope(value, share));
         self.label.weight * losses.sum::<f32>()
     }
 
@@ -264,6 +329,8 @@ impl Item<'_> {
         for (target, anchor) in self.slopes[2..].iter_mut().zip(self.basis.anchors) {
             *target = slope * anchor;
         }
-        self.slopes.iter_mut().for_each(|slope| *slope = slope.clamp(-MAX_SLOPE, MAX_SLOPE) / BATCH as f32);
+        self.slopes
+            .iter_mut()
+            .for_each(|slope| *slope = slope.clamp(-MAX_SLOPE, MAX_SLOPE) / BATCH as f32);
     }
 }

@@ -52,7 +52,13 @@ pub struct TrainOptions {
 
 impl Default for TrainOptions {
     fn default() -> Self {
-        Self { seed: 1, preset: Preset::Default, device: Device::Auto, horizons: Vec::new(), effort: 1.0 }
+        Self {
+            seed: 1,
+            preset: Preset::Default,
+            device: Device::Auto,
+            horizons: Vec::new(),
+            effort: 1.0,
+        }
     }
 }
 
@@ -61,14 +67,20 @@ pub fn default_horizons(window_seconds: u32) -> Vec<u32> {
     if window_seconds >= 60 {
         return (1..=6).collect();
     }
-    let mut horizons: Vec<_> = [1u32, 5, 15, 60].map(|seconds| seconds.div_ceil(window_seconds.max(1))).into();
+    let mut horizons: Vec<_> = [1u32, 5, 15, 60]
+        .map(|seconds| seconds.div_ceil(window_seconds.max(1)))
+        .into();
     horizons.dedup();
     horizons
 }
 
 /// Fits a model to a group's histories, on the current rayon pool. The result depends on the seed
 /// but not on the number of threads. `progress` is called with the share done.
-pub fn train(histories: &[NodeHistory], options: &TrainOptions, progress: &(dyn Fn(f64) + Sync)) -> Result<Model> {
+pub fn train(
+    histories: &[NodeHistory],
+    options: &TrainOptions,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Model> {
     let gpu = options.device.open()?;
     let mut sample = Sample::new(histories, MIN_WINDOWS)?;
     let mut contents = fit_sums(&mut sample, options)?;
@@ -119,7 +131,12 @@ fn fit_sums(sample: &mut Sample, options: &TrainOptions) -> Result<Contents> {
         last,
         validation: Vec::new(),
     };
-    Ok(Contents { layout, lstms: Vec::new(), cgps: Vec::new(), summary })
+    Ok(Contents {
+        layout,
+        lstms: Vec::new(),
+        cgps: Vec::new(),
+        summary,
+    })
 }
 
 /// Those asked for, less any so long that the history holds too few examples of it.
@@ -130,14 +147,30 @@ fn usable_horizons(sample: &Sample, options: &TrainOptions) -> Result<Vec<u32>> 
     };
     horizons.sort_unstable();
     horizons.dedup();
-    let longest = sample.nodes.iter().map(|node| node.windows.len()).max().unwrap_or(0);
+    let longest = sample
+        .nodes
+        .iter()
+        .map(|node| node.windows.len())
+        .max()
+        .unwrap_or(0);
     horizons.retain(|&horizon| (1..=longest / 2).contains(&(horizon as usize)));
-    ensure!(horizons.len() <= MAX_HORIZONS, "a model can have at most {MAX_HORIZONS} horizons, not {}", horizons.len());
+    ensure!(
+        horizons.len() <= MAX_HORIZONS,
+        "a model can have at most {MAX_HORIZONS} horizons, not {}",
+        horizons.len()
+    );
     Ok(horizons)
 }
 
 fn roles(layout: &Layout) -> Vec<Role> {
     let (has_log, looks_ahead) = (layout.has_log(), !layout.horizons.is_empty());
-    let wanted = [(Role::Estimate, has_log), (Role::Forecast, has_log && looks_ahead), (Role::History, looks_ahead)];
-    wanted.into_iter().filter_map(|(role, is_wanted)| is_wanted.then_some(role)).collect()
+    let wanted = [
+        (Role::Estimate, has_log),
+        (Role::Forecast, has_log && looks_ahead),
+        (Role::History, looks_ahead),
+    ];
+    wanted
+        .into_iter()
+        .filter_map(|(role, is_wanted)| is_wanted.then_some(role))
+        .collect()
 }

@@ -9,7 +9,11 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(report: &'a (dyn Fn(f64) + Sync), tasks: usize) -> Self {
-        Self { report, tasks, done: Mutex::new(0.0) }
+        Self {
+            report,
+            tasks,
+            done: Mutex::new(0.0),
+        }
     }
 
     /// `share` is of one task.

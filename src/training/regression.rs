@@ -11,7 +11,6 @@ const ROUNDS: usize = 6;
 /// A template is expected to cost within about this many times the mean request.
 const PRIOR_SPREAD: f64 = 3.0;
 
-#[derive(Clone)]
 pub struct Observation {
     /// Sorted by input.
     pub inputs: Vec<(u32, f32)>,
@@ -41,38 +40,70 @@ pub fn fit(nodes: &[Vec<Observation>], slots: usize, others: usize) -> Option<Li
     if nodes.iter().flatten().filter(|o| !o.is_saturated()).count() < MIN_OBSERVATIONS {
         return None;
     }
-    let usual_rate = median(nodes.iter().filter_map(|node| mean(node.iter().map(|o| o.rate))))?;
+    let usual_rate = median(
+        nodes
+            .iter()
+            .filter_map(|node| mean(node.iter().map(|o| o.rate))),
+    )?;
     let per_request = |node: &Vec<Observation>| {
-        let (value, rate) = (mean(node.iter().map(|o| o.value))?, mean(node.iter().map(|o| o.rate))?);
+        let (value, rate) = (
+            mean(node.iter().map(|o| o.value))?,
+            mean(node.iter().map(|o| o.rate))?,
+        );
         (rate > 0.0).then(|| (value / rate).max(0.0))
     };
     let prior = median(nodes.iter().filter_map(per_request))?;
-    let weighed = weigh(nodes, usual_rate);
+    let inputs = slots + others;
+    let weighed = weigh(nodes, usual_rate, inputs);
 
-    let mut linear = Linear { base: 0.0, weights: [vec![prior; slots], vec![0.0; others]].concat() };
+    let weights = [vec![prior; slots], vec![0.0; others + nodes.len()]].concat();
+    let mut linear = Linear { base: 0.0, weights };
     for round in 0..ROUNDS {
-        let mut equations = Equations::new(slots + others);
+        let mut equations = Equations::new(linear.weights.len());
         let errors = weighed.iter().map(|(o, weight)| o.error(&linear) * weight);
         let usual_error = median(errors)?.max(1e-4 * prior).max(1e-30);
         for (observation, weight) in &weighed {
             if is_informative(observation, &linear, round) {
                 let error = (observation.error(&linear) * weight / usual_error).max(0.5);
-                equations.add(observation, (f64::from(*weight) / f64::from(usual_error)).powi(2) / f64::from(error));
+                equations.add(
+                    observation,
+                    (f64::from(*weight) / f64::from(usual_error)).powi(2) / f64::from(error),
+                );
             }
         }
         equations.lean(slots, prior.into());
-        equations.solve(&mut linear);
+        equations.solve(&mut linear.weights);
     }
-    (linear.base + linear.weights.iter().sum::<f32>()).is_finite().then_some(linear)
+    let bases = linear.weights.split_off(inputs).into_iter().zip(nodes);
+    linear.base = median(
+        bases
+            .filter(|(_, node)| !node.is_empty())
+            .map(|(base, _)| base),
+    )?;
+    (linear.base + linear.weights.iter().sum::<f32>())
+        .is_finite()
+        .then_some(linear)
 }
 
-/// Divides each window by its node's size, or its own if that is far greater, so that a node
-/// cannot outvote the others by reporting large counts.
-fn weigh(nodes: &[Vec<Observation>], usual_rate: f32) -> Vec<(&Observation, f32)> {
+/// Gives each node a constant of its own, as an input after the others. A window's weight is one
+/// over its node's size, or its own if that is far greater, so large counts cannot outvote the rest.
+fn weigh(nodes: &[Vec<Observation>], usual_rate: f32, inputs: usize) -> Vec<(Observation, f32)> {
     let mut weighed = Vec::new();
-    for node in nodes {
-        let size = mean(node.iter().map(|o| o.rate)).unwrap_or(0.0).max(usual_rate);
-        weighed.extend(node.iter().map(|o| (o, size.max(o.rate / 3.0).max(1e-6).recip())));
+    for (node, constant) in nodes.iter().zip(inputs as u32..) {
+        let size = mean(node.iter().map(|o| o.rate))
+            .unwrap_or(0.0)
+            .max(usual_rate);
+        for observation in node {
+            let inputs = [&observation.inputs[..], &[(constant, 1.0)]].concat();
+            let weight = size.max(observation.rate / 3.0).max(1e-6).recip();
+            weighed.push((
+                Observation {
+                    inputs,
+                    ..*observation
+                },
+                weight,
+            ));
+        }
     }
     weighed
 }
@@ -86,7 +117,7 @@ fn is_informative(observation: &Observation, linear: &Linear, round: usize) -> b
     }
 }
 
-/// The normal equations, with the constant as the last unknown.
+/// The normal equations.
 struct Equations {
     /// Only the lower triangle, until it is solved.
     gram: Vec<f64>,
@@ -95,13 +126,16 @@ struct Equations {
 
 impl Equations {
     fn new(inputs: usize) -> Self {
-        Self { gram: vec![0.0; (inputs + 1).pow(2)], rhs: vec![0.0; inputs + 1] }
+        Self {
+            gram: vec![0.0; inputs * inputs],
+            rhs: vec![0.0; inputs],
+        }
     }
 
     fn add(&mut self, observation: &Observation, weight: f64) {
         let size = self.rhs.len();
-        let constant = (size as u32 - 1, 1.0);
-        for (count, &(input, value)) in observation.inputs.iter().chain([&constant]).enumerate() {
+
+        for (count, &(input, value)) in observation.inputs.iter().enumerate() {
             let (input, weighted) = (input as usize, weight * f64::from(value));
             let row = &mut self.gram[input * size..][..size];
             for &(earlier, other) in &observation.inputs[..count] {
@@ -120,16 +154,23 @@ impl Equations {
         }
     }
 
-    fn solve(mut self, linear: &mut Linear) {
+    fn solve(mut self, weights: &mut [f32]) {
         let size = self.rhs.len();
         for row in 0..size {
             for column in 0..row {
                 self.gram[column * size + row] = self.gram[row * size + column];
             }
         }
-        let mut x: Vec<f64> = linear.weights.iter().chain([&linear.base]).map(|&weight| weight.into()).collect();
-        nnls(&self.gram, &self.rhs, &mut x, (30_000_000 / size.pow(2)).clamp(10, 1000));
-        linear.weights = x.into_iter().map(|weight| weight as f32).collect();
-        linear.base = linear.weights.pop().unwrap_or_default();
+        let mut x: Vec<f64> = weights.iter().map(|&weight| weight.into()).collect();
+        nnls(
+            &self.gram,
+            &self.rhs,
+            &mut x,
+            (30_000_000 / size.pow(2)).clamp(10, 1000),
+        );
+        weights
+            .iter_mut()
+            .zip(x)
+            .for_each(|(weight, solved)| *weight = solved as f32);
     }
 }

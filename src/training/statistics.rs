@@ -4,7 +4,11 @@ pub fn quantile(values: impl IntoIterator<Item = f32>, share: f32) -> Option<f32
     values.sort_unstable_by(f32::total_cmp);
     let rank = share * values.len().checked_sub(1)? as f32;
     let (low, high) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
-    Some(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
+    Some(if low == high {
+        low
+    } else {
+        low * (1.0 - rank.fract()) + high * rank.fract()
+    })
 }
 
 pub fn median(values: impl IntoIterator<Item = f32>) -> Option<f32> {

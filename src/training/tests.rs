@@ -2,10 +2,14 @@ use fastrand::Rng;
 
 use super::*;
 use crate::models::{Network, Runner};
-use crate::types::{Cpu, Template, TemplateCount, Timestamp};
 use crate::types::Target::{self, Requests};
+use crate::types::{Cpu, Template, TemplateCount, Timestamp};
 
-const COSTS: [(&str, f32); 3] = [("GET /", 0.002), ("GET /items/{id}", 0.01), ("GET /?s=", 0.04)];
+const COSTS: [(&str, f32); 3] = [
+    ("GET /", 0.002),
+    ("GET /items/{id}", 0.01),
+    ("GET /?s=", 0.04),
+];
 const IDLE: f32 = 0.05;
 
 /// A simulated server whose CPU follows from `COSTS`, with a burst every ten seconds.
@@ -17,7 +21,12 @@ struct Server {
     capacity: f32,
 }
 
-const SERVER: Server = Server { seed: 1, load: 1.0, slowness: 1.0, capacity: 4.0 };
+const SERVER: Server = Server {
+    seed: 1,
+    load: 1.0,
+    slowness: 1.0,
+    capacity: 4.0,
+};
 
 impl Server {
     fn history(self, seconds: i64) -> NodeHistory {
@@ -29,15 +38,25 @@ impl Server {
             for (template, cost) in &templates {
                 let burst = if second % 10 == 0 { 30.0 } else { 0.0 };
                 let served = (self.load * (5.0 + burst + 10.0 * rng.f32())) as u32;
-                window.templates.push(TemplateCount { template: template.clone(), served, rejected: 0 });
+                window.templates.push(TemplateCount {
+                    template: template.clone(),
+                    served,
+                    rejected: 0,
+                });
                 used += cost * served as f32;
             }
             window.sort_templates();
             window.logged_seconds = 1;
-            window.cpu = Some(Cpu::new((used * self.slowness).min(self.capacity), self.capacity, 1));
+            window.cpu = Some(Cpu::new(
+                (used * self.slowness).min(self.capacity),
+                self.capacity,
+                1,
+            ));
             window
         };
-        NodeHistory { windows: (0..seconds).map(window).collect() }
+        NodeHistory {
+            windows: (0..seconds).map(window).collect(),
+        }
     }
 }
 
@@ -46,11 +65,18 @@ fn series(values: impl IntoIterator<Item = f32>) -> NodeHistory {
         cpu: Some(Cpu::new(value, f32::INFINITY, 300)),
         ..Window::unknown(Timestamp::from_seconds(step * 300), 300)
     };
-    NodeHistory { windows: values.into_iter().zip(0i64..).map(window).collect() }
+    NodeHistory {
+        windows: values.into_iter().zip(0i64..).map(window).collect(),
+    }
 }
 
 fn trained(histories: &[NodeHistory], preset: Preset, effort: f64) -> Arc<Model> {
-    let options = TrainOptions { preset, effort, horizons: vec![1, 5], ..Default::default() };
+    let options = TrainOptions {
+        preset,
+        effort,
+        horizons: vec![1, 5],
+        ..Default::default()
+    };
     Arc::new(train(histories, &options, &|_| {}).unwrap())
 }
 
@@ -58,12 +84,21 @@ fn trained(histories: &[NodeHistory], preset: Preset, effort: f64) -> Arc<Model>
 fn assert_true_costs(model: &Model) {
     for (text, cost) in COSTS {
         let found = model.cost_of(&Template::new(text)).unwrap();
-        assert!((found / f64::from(cost) - 1.0).abs() < 0.1, "{text} costs {found}");
+        assert!(
+            (found / f64::from(cost) - 1.0).abs() < 0.1,
+            "{text} costs {found}"
+        );
     }
 }
 
 /// MAE over the last value's.
-fn error_ratio(model: &Arc<Model>, history: &NodeHistory, network: Network, target: Target, horizon: usize) -> f64 {
+fn error_ratio(
+    model: &Arc<Model>,
+    history: &NodeHistory,
+    network: Network,
+    target: Target,
+    horizon: usize,
+) -> f64 {
     let mut runner = Runner::new(model.clone());
     let (mut ours, mut last_value) = (0.0, 0.0);
     for (index, windows) in history.windows.windows(horizon + 1).enumerate() {
@@ -71,7 +106,11 @@ fn error_ratio(model: &Arc<Model>, history: &NodeHistory, network: Network, targ
         if index >= 50 {
             let actual = windows[horizon].value(target).unwrap();
             ours += (runner.predict(network, target, horizon as u32).unwrap().p50 - actual).abs();
-            last_value += (history.windows[index - usize::from(horizon == 0)].value(target).unwrap() - actual).abs();
+            last_value += (history.windows[index - usize::from(horizon == 0)]
+                .value(target)
+                .unwrap()
+                - actual)
+                .abs();
         }
     }
     ours / last_value
@@ -82,7 +121,13 @@ fn ten_minutes_teach_networks_that_hold_at_fifty_times_the_traffic() {
     let model = trained(&[SERVER.history(600)], Preset::Default, 0.2);
     assert_true_costs(&model);
     for load in [1.0, 50.0] {
-        let later = Server { seed: 2, load, capacity: 1000.0, ..SERVER }.history(150);
+        let later = Server {
+            seed: 2,
+            load,
+            capacity: 1000.0,
+            ..SERVER
+        }
+        .history(150);
         for network in Network::ALL {
             let ratio = error_ratio(&model, &later, network, Requests, 1);
             assert!(ratio < 0.5, "{network:?} at load {load}: {ratio}");
@@ -90,18 +135,29 @@ fn ten_minutes_teach_networks_that_hold_at_fifty_times_the_traffic() {
         assert!(error_ratio(&model, &later, Network::Lstm, Target::Cpu, 0) < 0.1);
     }
     let rows = &model.summary().validation;
-    assert!(rows.len() == 13 && rows.iter().all(|row| row.mae < row.last_value_mae), "{rows:?}");
+    assert!(
+        rows.len() == 13 && rows.iter().all(|row| row.mae < row.last_value_mae),
+        "{rows:?}"
+    );
 }
 
 #[test]
 fn saturation_lowers_no_cost_and_demand_goes_past_it() {
-    let history = Server { capacity: 1.0, ..SERVER }.history(300);
+    let history = Server {
+        capacity: 1.0,
+        ..SERVER
+    }
+    .history(300);
     let model = Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap());
     assert_true_costs(&model);
 
     let mut runner = Runner::new(model);
     let mut window = history.windows[1].clone();
-    window.templates = vec![TemplateCount { template: Template::new("GET /?s="), served: 50, rejected: 50 }];
+    window.templates = vec![TemplateCount {
+        template: Template::new("GET /?s="),
+        served: 50,
+        rejected: 50,
+    }];
     runner.observe(&window);
     assert_eq!(runner.cpu_estimate(), Some(1.0));
     assert!((runner.served_cost().unwrap() - 2.05).abs() < 0.1);
@@ -117,7 +173,11 @@ fn an_unseen_template_costs_what_the_mean_request_does() {
     let (known_cost, served) = (runner.served_cost().unwrap(), window.requests() as u32);
     assert_eq!(runner.unknown_share(), 0.0);
 
-    window.templates.push(TemplateCount { template: Template::new("POST /new"), served, rejected: 0 });
+    window.templates.push(TemplateCount {
+        template: Template::new("POST /new"),
+        served,
+        rejected: 0,
+    });
     runner.observe(&window);
     assert_eq!(runner.unknown_share(), 0.5);
     let each = (runner.served_cost().unwrap() - known_cost) / f64::from(served);
@@ -127,11 +187,22 @@ fn an_unseen_template_costs_what_the_mean_request_does() {
 #[test]
 fn nodes_of_any_size_and_speed_give_the_median_nodes_costs() {
     let nodes = [(1, 1.0, 1.0, 4.0), (2, 8.0, 0.6, 64.0), (3, 0.5, 1.8, 2.0)];
-    let mut histories = nodes.map(|(seed, load, slowness, capacity)| Server { seed, load, slowness, capacity }.history(300));
+    let mut histories = nodes.map(|(seed, load, slowness, capacity)| {
+        Server {
+            seed,
+            load,
+            slowness,
+            capacity,
+        }
+        .history(300)
+    });
     histories[1].windows.drain(100..170);
     histories[2].windows.reverse();
     let model = fit_costs(&histories).unwrap();
-    assert_eq!((model.summary().nodes, model.summary().excluded_nodes), (3, 0));
+    assert_eq!(
+        (model.summary().nodes, model.summary().excluded_nodes),
+        (3, 0)
+    );
     assert_true_costs(&model);
 }
 
@@ -144,15 +215,26 @@ fn one_lying_node_is_left_out_and_changes_no_cost() {
         |window, rng| window.templates[0].served = rng.u32(..),
         |window, rng| {
             let flood = (0..40).map(|_| Template::new(&format!("GET /{}", rng.u32(..2000))));
-            window.templates.extend(flood.map(|template| TemplateCount { template, served: 1000, rejected: 0 }));
+            window.templates.extend(flood.map(|template| TemplateCount {
+                template,
+                served: 1000,
+                rejected: 0,
+            }));
         },
     ];
     for (index, lie) in lies.into_iter().enumerate() {
         let mut histories = [1, 2, 3].map(|seed| Server { seed, ..SERVER }.history(200));
         let rng = &mut Rng::with_seed(1);
-        histories[1].windows.iter_mut().for_each(|window| lie(window, rng));
+        histories[1]
+            .windows
+            .iter_mut()
+            .for_each(|window| lie(window, rng));
         let model = fit_costs(&histories).unwrap();
-        assert_eq!((model.summary().excluded_nodes, model.vocabulary().len()), (1, 3), "lie {index}");
+        assert_eq!(
+            (model.summary().excluded_nodes, model.vocabulary().len()),
+            (1, 3),
+            "lie {index}"
+        );
         assert_true_costs(&model);
     }
 }
@@ -176,11 +258,18 @@ fn a_long_history_with_many_templates_is_sampled() {
     let mut history = SERVER.history(60_000);
     for (index, window) in history.windows.iter_mut().enumerate() {
         let template = Template::new(&format!("GET /page{index}"));
-        window.templates.push(TemplateCount { template, served: 1, rejected: 0 });
+        window.templates.push(TemplateCount {
+            template,
+            served: 1,
+            rejected: 0,
+        });
     }
     let model = trained(&[history], Preset::Default, 0.001);
     assert!((19_000..=20_000).contains(&model.summary().windows));
-    assert_eq!((model.vocabulary().len(), model.template_costs().count()), (16_384, 3));
+    assert_eq!(
+        (model.vocabulary().len(), model.template_costs().count()),
+        (16_384, 3)
+    );
     assert_true_costs(&model);
 }
 
@@ -188,9 +277,20 @@ fn a_long_history_with_many_templates_is_sampled() {
 fn a_seed_repeats_a_model_on_any_number_of_threads() {
     let histories = [SERVER.history(150)];
     let version = |preset, seed, threads| {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let options = TrainOptions { preset, seed, effort: 0.005, ..Default::default() };
-        pool.install(|| train(&histories, &options, &|_| {})).unwrap().version().to_owned()
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap();
+        let options = TrainOptions {
+            preset,
+            seed,
+            effort: 0.005,
+            ..Default::default()
+        };
+        pool.install(|| train(&histories, &options, &|_| {}))
+            .unwrap()
+            .version()
+            .to_owned()
     };
     for preset in [Preset::Default, Preset::Published] {
         assert_eq!(version(preset, 1, 1), version(preset, 1, 3));
@@ -205,7 +305,10 @@ fn an_estimate_reads_nothing_but_the_requests() {
         let (mut sighted, mut blind) = (Runner::new(model.clone()), Runner::new(model));
         for window in &history.windows[..40] {
             sighted.observe(window);
-            blind.observe(&Window { cpu: None, ..window.clone() });
+            blind.observe(&Window {
+                cpu: None,
+                ..window.clone()
+            });
             let estimate = sighted.predict(Network::Lstm, Target::Cpu, 0);
             assert!(estimate.is_some() && estimate == blind.predict(Network::Lstm, Target::Cpu, 0));
             assert_eq!(sighted.cpu_estimate(), blind.cpu_estimate());
@@ -215,16 +318,37 @@ fn an_estimate_reads_nothing_but_the_requests() {
 
 #[test]
 fn odd_series_train_and_give_ordered_finite_quantiles() {
-    let wild = [f32::NAN, 0.0, 1e17, -3.0, f32::INFINITY, 1e-30, f32::MAX, 2.0];
+    let wild = [
+        f32::NAN,
+        0.0,
+        1e17,
+        -3.0,
+        f32::INFINITY,
+        1e-30,
+        f32::MAX,
+        2.0,
+    ];
     let shapes: [&[f32]; 3] = [&[0.0], &[0.7], &wild];
-    for (shape, preset) in shapes.into_iter().flat_map(|shape| [(shape, Preset::Default), (shape, Preset::Published)]) {
-        let model = trained(&[series(shape.iter().copied().cycle().take(200))], preset, 0.005);
+    for (shape, preset) in shapes
+        .into_iter()
+        .flat_map(|shape| [(shape, Preset::Default), (shape, Preset::Published)])
+    {
+        let model = trained(
+            &[series(shape.iter().copied().cycle().take(200))],
+            preset,
+            0.005,
+        );
         let mut runner = Runner::new(model);
         for window in &series([0.7].into_iter().chain(wild).cycle().take(40)).windows {
             runner.observe(window);
             for network in Network::ALL {
                 let found = runner.predict(network, Target::Cpu, 1).unwrap();
-                assert!(0.0 <= found.p10 && found.p10 <= found.p50 && found.p50 <= found.p90 && found.p90.is_finite());
+                assert!(
+                    0.0 <= found.p10
+                        && found.p10 <= found.p50
+                        && found.p50 <= found.p90
+                        && found.p90.is_finite()
+                );
                 assert_eq!(runner.predict(network, Target::Cpu, 0), None);
                 assert_eq!(runner.predict(network, Requests, 1), None);
             }
@@ -236,16 +360,30 @@ fn odd_series_train_and_give_ordered_finite_quantiles() {
 fn too_little_history_says_what_is_missing() {
     for histories in [vec![], vec![SERVER.history(119)]] {
         let error = train(&histories, &TrainOptions::default(), &|_| {}).unwrap_err();
-        assert!(error.to_string().contains("at least 120 windows"), "{error}");
+        assert!(
+            error.to_string().contains("at least 120 windows"),
+            "{error}"
+        );
     }
     let error = fit_costs(&[series([1.0; 50])]).unwrap_err();
-    assert!(error.to_string().contains("both requests and CPU"), "{error}");
+    assert!(
+        error.to_string().contains("both requests and CPU"),
+        "{error}"
+    );
 }
 
 #[test]
 fn the_gate_prefers_the_model_that_knows_the_service() {
     let good = trained(&[SERVER.history(300)], Preset::Default, 0.1);
-    let stale = trained(&[Server { slowness: 0.4, ..SERVER }.history(300)], Preset::Default, 0.1);
+    let stale = trained(
+        &[Server {
+            slowness: 0.4,
+            ..SERVER
+        }
+        .history(300)],
+        Preset::Default,
+        0.1,
+    );
     let later = [Server { seed: 5, ..SERVER }.history(200)];
     let score = |model, from| gate::score(model, &later, Timestamp::from_seconds(from));
     assert!(score(&good, 100).unwrap() < score(&stale, 100).unwrap().min(0.8));

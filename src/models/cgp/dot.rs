@@ -20,7 +20,9 @@ impl Program {
             };
             lines.push(format!("n{} [{look}]", self.inputs + index));
         }
-        let arrow = |&(Term(source, weight), node): &(Term, usize)| format!("n{source} -> n{node} [label=\"{weight:.3}\"]");
+        let arrow = |&(Term(source, weight), node): &(Term, usize)| {
+            format!("n{source} -> n{node} [label=\"{weight:.3}\"]")
+        };
         lines.extend(edges.iter().map(arrow));
         format!("digraph {title:?} {{\n  {};\n}}\n", lines.join(";\n  "))
     }

@@ -50,13 +50,19 @@ impl Genome {
             }),
             is_on: rng.bool(),
         };
-        Self { inputs, outputs, nodes: (0..nodes).map(node).collect() }
+        Self {
+            inputs,
+            outputs,
+            nodes: (0..nodes).map(node).collect(),
+        }
     }
 
     /// Disconnects the outputs, so that the search starts from predicting zero.
     pub fn silence(&mut self) {
         let first = self.nodes.len() - self.outputs;
-        let links = self.nodes[first..].iter_mut().flat_map(|node| &mut node.links);
+        let links = self.nodes[first..]
+            .iter_mut()
+            .flat_map(|node| &mut node.links);
         links.for_each(|link| link.is_on = false);
     }
 
@@ -72,7 +78,9 @@ impl Genome {
                 (Some(link), 0) => link.source = rng.usize(..self.inputs + index) as u16,
                 (Some(link), 1) => link.is_on ^= true,
                 (Some(link), _) if weights == Weights::Redrawn => link.weight = random_weight(rng),
-                (Some(link), _) => link.weight += random_weight(rng) * 2.0 / (1 << rng.u8(..8)) as f32,
+                (Some(link), _) => {
+                    link.weight += random_weight(rng) * 2.0 / (1 << rng.u8(..8)) as f32
+                }
                 // The function gene has one value for each place: sigmoid, or linear in an output.
                 (None, 0) => {}
                 (None, _) => node.is_on ^= true,
@@ -85,18 +93,29 @@ impl Genome {
         const UNUSED: u16 = u16::MAX;
         let first_output = self.nodes.len() - self.outputs;
         let is_on = |index: usize| index >= first_output || self.nodes[index].is_on;
-        let is_live = |link: &Link| link.is_on && usize::from(link.source).checked_sub(self.inputs).is_none_or(is_on);
+        let is_live = |link: &Link| {
+            link.is_on
+                && usize::from(link.source)
+                    .checked_sub(self.inputs)
+                    .is_none_or(is_on)
+        };
 
         places.clear();
         places.resize(self.inputs + first_output, UNUSED);
         places.resize(self.inputs + self.nodes.len(), 0);
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if places[self.inputs + index] != UNUSED {
-                node.links.iter().filter(|link| is_live(link)).for_each(|link| places[usize::from(link.source)] = 0);
+                node.links
+                    .iter()
+                    .filter(|link| is_live(link))
+                    .for_each(|link| places[usize::from(link.source)] = 0);
             }
         }
 
-        places[..self.inputs].iter_mut().zip(0..).for_each(|(place, input)| *place = input);
+        places[..self.inputs]
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(place, input)| *place = input);
         program.restart(self.inputs, self.outputs);
         for (index, node) in self.nodes.iter().enumerate() {
             if places[self.inputs + index] != UNUSED {
@@ -123,9 +142,15 @@ mod tests {
         let mut values = inputs.to_vec();
         let first_output = genome.nodes.len() - genome.outputs;
         for (index, node) in genome.nodes.iter().enumerate() {
-            let term = |link: &Link| link.weight * f32::from(link.is_on) * values[usize::from(link.source)];
+            let term = |link: &Link| {
+                link.weight * f32::from(link.is_on) * values[usize::from(link.source)]
+            };
             let sum: f32 = node.links.iter().map(term).sum();
-            values.push(if index < first_output { f32::from(node.is_on) / (1.0 + (-sum).exp()) } else { sum });
+            values.push(if index < first_output {
+                f32::from(node.is_on) / (1.0 + (-sum).exp())
+            } else {
+                sum
+            });
         }
         values.split_off(inputs.len() + first_output)
     }

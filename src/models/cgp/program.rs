@@ -61,7 +61,10 @@ impl Program {
         let mut values = [0.0; MAX_INPUTS + MAX_NODES];
         values[..self.inputs].copy_from_slice(inputs);
         for (index, terms) in self.nodes.iter().enumerate() {
-            let sum = terms.iter().map(|&Term(source, weight)| weight * values[usize::from(source)]).sum();
+            let sum = terms
+                .iter()
+                .map(|&Term(source, weight)| weight * values[usize::from(source)])
+                .sum();
             values[self.inputs + index] = match index < self.hidden_nodes() {
                 true => Lanes::splat(pulp::Scalar::new(), sum).sigmoid().1,
                 false => sum,
@@ -72,7 +75,9 @@ impl Program {
 
     pub(in crate::models) fn is_sound(&self, inputs: usize) -> bool {
         let looks_back = |(index, terms): (usize, &[Term; ARITY])| {
-            terms.iter().all(|&Term(source, weight)| usize::from(source) < inputs + index && weight.is_finite())
+            terms.iter().all(|&Term(source, weight)| {
+                usize::from(source) < inputs + index && weight.is_finite()
+            })
         };
         self.inputs == inputs
             && self.nodes.len() <= MAX_NODES

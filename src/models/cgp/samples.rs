@@ -17,7 +17,12 @@ pub struct Samples {
 impl Samples {
     /// The first input must always be 1.
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        Self { inputs, outputs, count: 0, columns: Matrix::default() }
+        Self {
+            inputs,
+            outputs,
+            count: 0,
+            columns: Matrix::default(),
+        }
     }
 
     /// `labels` hold, for each output, the right answer and the weight of its absolute error.
@@ -25,7 +30,10 @@ impl Samples {
         assert_eq!((inputs.len(), labels.len()), (self.inputs, self.outputs));
         let (block, place, height) = (self.count / BLOCK, self.count % BLOCK, self.block_height());
         self.columns.reshape((block + 1) * height, BLOCK);
-        let values = inputs.iter().copied().chain(labels.iter().flat_map(|&label| <[f32; 2]>::from(label)));
+        let values = inputs
+            .iter()
+            .copied()
+            .chain(labels.iter().flat_map(|&label| <[f32; 2]>::from(label)));
         for (column, value) in values.enumerate() {
             self.columns.row_mut(block * height + column)[place] = value;
         }
@@ -51,7 +59,11 @@ impl Samples {
             values.reshape(program.nodes.len(), BLOCK);
         }
         let mut error = 0.0;
-        for (index, block) in self.columns.chunks_exact(self.block_height() * BLOCK).enumerate() {
+        for (index, block) in self
+            .columns
+            .chunks_exact(self.block_height() * BLOCK)
+            .enumerate()
+        {
             error += score_block(program, block, values);
             if error > limit {
                 return (error, self.count.min((index + 1) * BLOCK));

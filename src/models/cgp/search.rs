@@ -34,7 +34,9 @@ pub struct Outcome {
 
 impl Search {
     pub fn run(&self, samples: &Samples) -> Outcome {
-        assert!(samples.inputs <= MAX_INPUTS && (samples.outputs..=MAX_NODES).contains(&self.nodes));
+        assert!(
+            samples.inputs <= MAX_INPUTS && (samples.outputs..=MAX_NODES).contains(&self.nodes)
+        );
         let rng = &mut Rng::with_seed(self.seed);
         let mut parent = Genome::random(samples.inputs, self.nodes, samples.outputs, rng);
         if self.starts_silent {
@@ -75,7 +77,11 @@ impl Search {
                 parent.compile(&mut program, &mut places);
             }
         }
-        Outcome { program, error: error / labels, evaluations }
+        Outcome {
+            program,
+            error: error / labels,
+            evaluations,
+        }
     }
 }
 
@@ -99,24 +105,41 @@ mod tests {
         let inputs = (0..300).map(|_| [1.0, rng.f32() - 0.5, rng.f32() - 0.5]);
         let examples: Vec<_> = inputs.map(|x| (x, 1.5 * x[1] - 0.4 * x[2])).collect();
         let mut samples = Samples::new(3, 1);
-        examples.iter().for_each(|(inputs, label)| samples.push(inputs, &[(*label, 2.0)]));
+        examples
+            .iter()
+            .for_each(|(inputs, label)| samples.push(inputs, &[(*label, 2.0)]));
         (examples, samples)
     }
 
     #[test]
     fn a_search_learns_and_reports_the_error_of_its_program() {
         let (examples, samples) = examples();
-        let start = Search { generations: 0, ..SEARCH }.run(&samples);
+        let start = Search {
+            generations: 0,
+            ..SEARCH
+        }
+        .run(&samples);
         let outcome = SEARCH.run(&samples);
-        assert!(outcome.error < 0.3 * start.error, "{} from {}", outcome.error, start.error);
-        let errors = examples.iter().map(|(inputs, label)| 2.0 * (outcome.program.run(inputs, 0) - label).abs());
+        assert!(
+            outcome.error < 0.3 * start.error,
+            "{} from {}",
+            outcome.error,
+            start.error
+        );
+        let errors = examples
+            .iter()
+            .map(|(inputs, label)| 2.0 * (outcome.program.run(inputs, 0) - label).abs());
         assert!((errors.sum::<f32>() / 300.0 - outcome.error).abs() < 1e-5);
     }
 
     #[test]
     fn a_search_stops_at_its_target_and_a_seed_repeats_it() {
         let (_, samples) = examples();
-        let search = Search { generations: usize::MAX, target_error: 0.4, ..SEARCH };
+        let search = Search {
+            generations: usize::MAX,
+            target_error: 0.4,
+            ..SEARCH
+        };
         let outcome = search.run(&samples);
         assert!(outcome.error <= 0.4);
         assert_eq!(outcome, search.run(&samples));

@@ -1,4 +1,4 @@
-use super::tracker::{Average, FEATURES, Tracker, against_training, squash};
+use super::tracker::{Average, FEATURES, Tracker, squash};
 use super::{Basis, Layout, MIN_SCALE, SHARED_SLOT, Scale, Traffic, capacity, measured};
 use crate::models::Preset;
 use crate::models::costs::Linear;
@@ -6,6 +6,8 @@ use crate::types::{Target, Timestamp, Window};
 
 /// The inputs after the templates' slots, which describe the load as a whole.
 pub(super) const LOAD_FEATURES: usize = 5;
+/// The last of those tell the load's level, which matters to an estimate but not to a forecast.
+const LEVEL_FEATURES: usize = 3;
 /// The length of [`Frame::recent`].
 pub const RECENT: usize = 15;
 /// The published inputs are plain ratios; this keeps a wild one finite.
@@ -24,6 +26,17 @@ pub struct Frame {
     pub forecasts: Vec<Option<Basis>>,
     /// In the published preset, the first target's latest values over its maximum, newest first.
     pub recent: [f32; RECENT],
+}
+
+impl Frame {
+    /// In the default preset, the inputs that stay the same when all traffic is multiplied.
+    pub fn relative_inputs(&self) -> &[(u32, f32)] {
+        &self.inputs[..self
+            .inputs
+            .len()
+            .saturating_sub(LEVEL_FEATURES)
+            .max(self.requests_from)]
+    }
 }
 
 /// Follows one service's windows.
@@ -93,28 +106,46 @@ impl Encoder {
             let first = frame.forecasts.len();
             let basis = |&horizon| tracker.is_current().then(|| tracker.basis(horizon));
             frame.forecasts.extend(layout.horizons.iter().map(basis));
-            if let (Some(Some(nearest)), Some(Some(farthest))) = (frame.forecasts.get(first), frame.forecasts.last()) {
+            if let (Some(Some(nearest)), Some(Some(farthest))) =
+                (frame.forecasts.get(first), frame.forecasts.last())
+            {
                 let inputs = (position * FEATURES) as u32..;
-                frame.inputs.extend(inputs.zip(tracker.describe(nearest, farthest)));
+                frame
+                    .inputs
+                    .extend(inputs.zip(tracker.describe(nearest, farthest)));
             }
         }
         frame.requests_from = frame.inputs.len();
-        frame.estimates.extend(layout.scales.iter().map(|scale| self.estimate_basis(layout, scale)));
-        let (Some(traffic), Some(requests)) = (self.traffic(), layout.position(Target::Requests)) else {
+        frame.estimates.extend(
+            layout
+                .scales
+                .iter()
+                .map(|scale| self.estimate_basis(layout, scale)),
+        );
+        let (Some(traffic), Some(requests)) = (self.traffic(), layout.position(Target::Requests))
+        else {
             return;
         };
         let first = layout.history_inputs() as u32;
         let typical_rate = layout.scales[requests].typical;
         let usual_rate = self.usual_rate.value.max(0.01 * typical_rate);
-        let shares = traffic.served().map(|(slot, rate)| (first + slot, (rate / usual_rate).sqrt()));
+        let shares = traffic
+            .served()
+            .map(|(slot, rate)| (first + slot, (rate / usual_rate).sqrt()));
         frame.inputs.extend(shares);
 
         let served: f32 = traffic.served().map(|(_, rate)| rate).sum();
-        let cost = layout.costs.as_ref().map_or(0.0, |costs| costs.served(traffic));
+        let cost = layout
+            .costs
+            .as_ref()
+            .map_or(0.0, |costs| costs.served(traffic));
         let load: [f32; LOAD_FEATURES] = [
             traffic.total / usual_rate - 1.0,
-            against_training(traffic.total, typical_rate), against_training(cost, layout.scales[0].typical), 2.0 * (cost / self.capacity).min(2.0),
             10.0 * (traffic.total - served) / usual_rate,
+            // Far past its range in training, a level would only confuse the network.
+            (traffic.total / typical_rate).min(4.0) - 1.0,
+            (cost / layout.scales[0].typical).min(4.0) - 1.0,
+            2.0 * (cost / self.capacity).min(2.0),
         ];
         let inputs = first + layout.vocabulary.slot_count() as u32..;
         frame.inputs.extend(inputs.zip(load.map(squash)));
@@ -123,7 +154,11 @@ impl Encoder {
     /// Where a target adds up over requests, the network only corrects that sum.
     fn estimate_basis(&self, layout: &Layout, scale: &Scale) -> Option<Basis> {
         let traffic = self.traffic()?;
-        let sum = |linear: &Option<Linear>| linear.as_ref().map_or(0.0, |linear| linear.apply(traffic.served()));
+        let sum = |linear: &Option<Linear>| {
+            linear
+                .as_ref()
+                .map_or(0.0, |linear| linear.apply(traffic.served()))
+        };
         let base = match scale.target {
             Target::Requests => return None,
             Target::Cpu => layout.costs.as_ref()?.served(traffic).min(self.capacity),
@@ -143,7 +178,9 @@ impl Encoder {
             let basis = Basis::plain(0.0, scale.max);
             frame.estimates.push(self.has_traffic.then_some(basis));
             let known = tracker.is_current().then_some(basis);
-            frame.forecasts.extend(layout.horizons.iter().map(|_| known));
+            frame
+                .forecasts
+                .extend(layout.horizons.iter().map(|_| known));
             if tracker.is_current() {
                 let scaled = |ago| (tracker.value(ago) / scale.max).clamp(-MAX_RATIO, MAX_RATIO);
                 frame.inputs.push((position as u32, scaled(0)));
@@ -153,12 +190,15 @@ impl Encoder {
             }
         }
         frame.requests_from = frame.inputs.len();
-        if let (Some(traffic), Some(requests)) = (self.traffic(), layout.position(Target::Requests)) {
+        if let (Some(traffic), Some(requests)) = (self.traffic(), layout.position(Target::Requests))
+        {
             // One constant for all counts, so that a usual window adds up to 10 on any server.
             let unit = layout.scales[requests].typical / 10.0;
             let first = layout.history_inputs() as u32;
             let known = traffic.offered().filter(|&(slot, _)| slot != SHARED_SLOT);
-            frame.inputs.extend(known.map(|(slot, rate)| (first + slot, (rate / unit).min(MAX_RATIO))));
+            frame
+                .inputs
+                .extend(known.map(|(slot, rate)| (first + slot, (rate / unit).min(MAX_RATIO))));
         }
     }
 }

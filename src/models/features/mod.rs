@@ -35,7 +35,11 @@ impl Basis {
     fn plain(base: f32, unit: f32) -> Self {
         let mut anchors = [0.0; ANCHORS];
         anchors[0] = 1.0;
-        Self { base, unit, anchors }
+        Self {
+            base,
+            unit,
+            anchors,
+        }
     }
 
     /// How many units `value` lies above the base.
@@ -88,7 +92,10 @@ impl Layout {
     }
 
     pub fn forecast_index(&self, target: Target, horizon: u32) -> Option<usize> {
-        Some(self.position(target)? * self.horizons.len() + self.horizons.binary_search(&horizon).ok()?)
+        Some(
+            self.position(target)? * self.horizons.len()
+                + self.horizons.binary_search(&horizon).ok()?,
+        )
     }
 
     pub fn has_log(&self) -> bool {
@@ -112,7 +119,10 @@ impl Layout {
         let slots = self.vocabulary.slot_count();
         let is_scale = |scale: &Scale| {
             let sizes = [scale.typical, scale.change, scale.max];
-            sizes.iter().all(|size| (MIN_SCALE..=MAX_VALUE).contains(size)) && scale.periods.iter().all(|&period| period <= MAX_PERIOD)
+            sizes
+                .iter()
+                .all(|size| (MIN_SCALE..=MAX_VALUE).contains(size))
+                && scale.periods.iter().all(|&period| period <= MAX_PERIOD)
         };
         self.window_seconds > 0
             && self.horizons.len() <= MAX_HORIZONS
@@ -124,7 +134,11 @@ impl Layout {
             && self.vocabulary.is_sound()
             && self.capacity > 0.0
             && self.costs.iter().all(|costs| costs.is_sound(slots))
-            && self.bytes.iter().chain(&self.latency).all(|linear| linear.is_sound(slots))
+            && self
+                .bytes
+                .iter()
+                .chain(&self.latency)
+                .all(|linear| linear.is_sound(slots))
     }
 }
 
@@ -136,5 +150,8 @@ pub fn measured(window: &Window, target: Target) -> Option<f32> {
 
 /// The window's CPU ceiling, if it states a possible one.
 pub fn capacity(window: &Window) -> Option<f32> {
-    window.cpu.map(|cpu| cpu.capacity).filter(|&capacity| capacity > 0.0)
+    window
+        .cpu
+        .map(|cpu| cpu.capacity)
+        .filter(|&capacity| capacity > 0.0)
 }

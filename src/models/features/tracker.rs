@@ -84,7 +84,10 @@ impl Tracker {
         self.quick.add(value, 0.3);
         self.slow.add(value, 0.05);
         self.silence = 0;
-        self.remember(Moment { value, usual: value });
+        self.remember(Moment {
+            value,
+            usual: value,
+        });
         self.past[0].usual = self.median::<15>();
         self.levels = [
             previous.unwrap_or(value),
@@ -118,13 +121,25 @@ impl Tracker {
     /// The last value, and the distances from it to each level and seasonal guess.
     pub fn basis(&self, horizon: u32) -> Basis {
         let (base, unit) = (self.value(0), self.unit());
-        let [short, long] = self.scale.periods.map(|period| self.seasonal(period as usize, horizon as usize));
-        let distances = self.levels.map(|level| level - base).into_iter().chain(short).chain(long);
+        let [short, long] = self
+            .scale
+            .periods
+            .map(|period| self.seasonal(period as usize, horizon as usize));
+        let distances = self
+            .levels
+            .map(|level| level - base)
+            .into_iter()
+            .chain(short)
+            .chain(long);
         let mut anchors = [1.0; ANCHORS];
         for (anchor, distance) in anchors[1..].iter_mut().zip(distances) {
             *anchor = (distance / unit).clamp(-1e3, 1e3);
         }
-        Basis { base, unit, anchors }
+        Basis {
+            base,
+            unit,
+            anchors,
+        }
     }
 
     /// The LSTM's view of this window, given the bases of the nearest and farthest horizon.
@@ -137,7 +152,8 @@ impl Tracker {
             farthest.anchors[LEVELS + 2],
             surprise / unit,
             self.recent_change.value / unit - 1.0,
-            against_training(unit, self.scale.change), against_training(nearest.base, self.scale.typical),
+            nearest.anchors[LEVELS + 3],
+            unit / (self.slow.value.abs() + unit),
             self.silence.min(2) as f32,
         ]);
         features.map(squash)
@@ -177,15 +193,14 @@ pub fn squash(x: f32) -> f32 {
     x.abs().min(1e3).ln_1p().copysign(x)
 }
 
-/// How far a value lies above its mean in training. Far past that, a network knows nothing more.
-pub fn against_training(value: f32, mean: f32) -> f32 {
-    (value / mean - 1.0).min(2.0)
-}
-
 /// Of the first `MOST` values, of which there must be one.
 fn median<const MOST: usize>(values: impl Iterator<Item = f32>) -> f32 {
     let mut buffer = [0.0; MOST];
-    let count = buffer.iter_mut().zip(values).map(|(slot, value)| *slot = value).count();
+    let count = buffer
+        .iter_mut()
+        .zip(values)
+        .map(|(slot, value)| *slot = value)
+        .count();
     let (lower, middle, _) = buffer[..count].select_nth_unstable_by(count / 2, f32::total_cmp);
     match lower.iter().copied().reduce(f32::max) {
         Some(below) if count % 2 == 0 => below.midpoint(*middle),
@@ -199,7 +214,13 @@ mod tests {
     use crate::types::Target;
 
     fn tracker(period: u32) -> Tracker {
-        Tracker::new(Scale { target: Target::Cpu, typical: 1.0, change: 0.1, max: 9.0, periods: [period, 0] })
+        Tracker::new(Scale {
+            target: Target::Cpu,
+            typical: 1.0,
+            change: 0.1,
+            max: 9.0,
+            periods: [period, 0],
+        })
     }
 
     #[test]

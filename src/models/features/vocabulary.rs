@@ -17,14 +17,28 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     /// `aliases` pair another template's id with an index into `templates`.
-    pub fn new(templates: Vec<Template>, own_slots: usize, aliases: &[(TemplateId, usize)]) -> Self {
+    pub fn new(
+        templates: Vec<Template>,
+        own_slots: usize,
+        aliases: &[(TemplateId, usize)],
+    ) -> Self {
         let own = templates.iter().map(Template::id).zip(0..);
-        let slot = |index| if index < own_slots { index as u32 + 1 } else { SHARED_SLOT };
+        let slot = |index| {
+            if index < own_slots {
+                index as u32 + 1
+            } else {
+                SHARED_SLOT
+            }
+        };
         let all = own.chain(aliases.iter().copied());
         let mut slots: Vec<_> = all.map(|(id, index)| (id, slot(index))).collect();
         slots.sort_by_key(|entry| entry.0);
         slots.dedup_by_key(|entry| entry.0);
-        Self { templates, own_slots: own_slots as u32, slots }
+        Self {
+            templates,
+            own_slots: own_slots as u32,
+            slots,
+        }
     }
 
     pub fn templates(&self) -> &[Template] {
@@ -72,7 +86,11 @@ impl Traffic {
         for count in &window.templates {
             let slot = vocabulary.slot(count.template.id());
             let offered = count.total() as f32 / seconds;
-            self.rates.push((slot.unwrap_or(SHARED_SLOT), count.served as f32 / seconds, offered));
+            self.rates.push((
+                slot.unwrap_or(SHARED_SLOT),
+                count.served as f32 / seconds,
+                offered,
+            ));
             self.total += offered;
             unknown += if slot.is_none() { offered } else { 0.0 };
         }
@@ -85,7 +103,10 @@ impl Traffic {
             same
         });
         self.unknown_share = unknown / self.total.max(f32::MIN_POSITIVE);
-        self.in_flight = window.latency.as_ref().map(|latency| latency.sum_seconds() as f32 / seconds);
+        self.in_flight = window
+            .latency
+            .as_ref()
+            .map(|latency| latency.sum_seconds() as f32 / seconds);
         true
     }
 

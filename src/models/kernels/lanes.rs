@@ -97,7 +97,13 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub fn tanh(self) -> Self {
         const NUMERATOR: [f32; 5] = [55.0, 25_740.0, 2_837_835.0, 91_891_800.0, 654_729_075.0];
-        const DENOMINATOR: [f32; 5] = [1_485.0, 315_315.0, 18_918_900.0, 310_134_825.0, 654_729_075.0];
+        const DENOMINATOR: [f32; 5] = [
+            1_485.0,
+            315_315.0,
+            18_918_900.0,
+            310_134_825.0,
+            654_729_075.0,
+        ];
         // Beyond this the fraction falls away from 1.
         const PEAK: f32 = 6.9;
         let simd = self.0;
@@ -147,7 +153,10 @@ mod tests {
         for x in grid.chain([f32::MAX, f32::MIN]) {
             let lanes = Lanes::splat(pulp::Scalar::new(), x);
             assert!((lanes.tanh().1 - x.tanh()).abs() < 1e-5, "{x}");
-            assert!((lanes.sigmoid().1 - 1.0 / (1.0 + (-x).exp())).abs() < 1e-5, "{x}");
+            assert!(
+                (lanes.sigmoid().1 - 1.0 / (1.0 + (-x).exp())).abs() < 1e-5,
+                "{x}"
+            );
         }
     }
 }

@@ -78,7 +78,10 @@ struct Tile<'a, S: Simd> {
     depth_step: usize,
 }
 
-#[allow(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
+#[allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges unroll into registers"
+)]
 impl<S: Simd> Tile<'_, S> {
     #[inline(always)]
     fn add_rows<const COLUMNS: usize>(self, simd: S, rows: usize) {
@@ -170,7 +173,8 @@ mod tests {
             let start = numbers(height * width, rng);
             let mut expected = start.clone();
             for (at, sum) in expected.iter_mut().enumerate() {
-                let terms = (0..depth).map(|k| left[at / width * depth + k] * right[k * width + at % width]);
+                let terms = (0..depth)
+                    .map(|k| left[at / width * depth + k] * right[k * width + at % width]);
                 *sum += terms.sum::<f32>();
             }
             let turned = (0..left.len()).map(|at| left[at % height * depth + at / height]);

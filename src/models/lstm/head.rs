@@ -42,7 +42,9 @@ impl Head {
             net.apply(dense, inputs, outputs);
             match &mut dropout {
                 _ if index == last => {}
-                Some(dropout) => outputs.iter_mut().for_each(|x| *x = x.max(0.0) * dropout.draw()),
+                Some(dropout) => outputs
+                    .iter_mut()
+                    .for_each(|x| *x = x.max(0.0) * dropout.draw()),
                 None => outputs.iter_mut().for_each(|x| *x = x.max(0.0)),
             }
             inputs = outputs;
@@ -51,7 +53,13 @@ impl Head {
     }
 
     /// Adds to `gradient`, and returns the slopes at `hidden`.
-    pub fn backward(&mut self, net: &Lstm, hidden: &[f32], slopes: &Matrix, gradient: &mut [f32]) -> &Matrix {
+    pub fn backward(
+        &mut self,
+        net: &Lstm,
+        hidden: &[f32],
+        slopes: &Matrix,
+        gradient: &mut [f32],
+    ) -> &Matrix {
         let last = net.head.len() - 1;
         self.outputs[last].copy_from_slice(slopes);
         // Going down, each layer's outputs are replaced by their slopes.
@@ -60,10 +68,16 @@ impl Head {
             let inputs = below.last().map_or(hidden, |outputs| outputs);
             add_dense_gradient(dense, inputs, &above[0], gradient);
 
-            self.turned.transpose_from(net.block(dense.weights), dense.weights.width);
+            self.turned
+                .transpose_from(net.block(dense.weights), dense.weights.width);
             self.slopes.reshape(slopes.height(), dense.weights.height);
             self.slopes.fill(0.0);
-            add_product(&mut self.slopes, Left::Plain(&above[0]), &self.turned, dense.weights.height);
+            add_product(
+                &mut self.slopes,
+                Left::Plain(&above[0]),
+                &self.turned,
+                dense.weights.height,
+            );
             if let Some(outputs) = below.last_mut() {
                 for (output, slope) in outputs.iter_mut().zip(self.slopes.iter()) {
                     *output = f32::from(*output > 0.0) * slope * self.boost;
@@ -76,6 +90,11 @@ impl Head {
 
 pub fn add_dense_gradient(dense: Dense, inputs: &[f32], slopes: &[f32], gradient: &mut [f32]) {
     let weights = &mut gradient[dense.weights.range()];
-    add_product(weights, Left::Transposed(inputs), slopes, dense.weights.width);
+    add_product(
+        weights,
+        Left::Transposed(inputs),
+        slopes,
+        dense.weights.width,
+    );
     add_rows(&mut gradient[dense.bias.range()], slopes);
 }

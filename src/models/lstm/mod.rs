@@ -112,7 +112,10 @@ impl Lstm {
         };
         for layer in &net.layers {
             for block in [layer.input.weights, layer.recurrent] {
-                scatter(&mut net.weights[block.range()], (hidden as f32).sqrt().recip());
+                scatter(
+                    &mut net.weights[block.range()],
+                    (hidden as f32).sqrt().recip(),
+                );
             }
             net.weights[layer.input.bias.range()][hidden..2 * hidden].fill(1.0);
         }
@@ -128,21 +131,42 @@ impl Lstm {
         let mut block = |height, width| {
             let start = end;
             end += height * width;
-            Block { start, height, width }
+            Block {
+                start,
+                height,
+                width,
+            }
         };
         let gates = GATES * shape.hidden;
-        let below = |layer| if layer == 0 { shape.inputs } else { shape.hidden };
+        let below = |layer| {
+            if layer == 0 {
+                shape.inputs
+            } else {
+                shape.hidden
+            }
+        };
         let layers = (0..shape.layers).map(|layer| Layer {
-            input: Dense { weights: block(below(layer), gates), bias: block(1, gates) },
+            input: Dense {
+                weights: block(below(layer), gates),
+                bias: block(1, gates),
+            },
             recurrent: block(shape.hidden, gates),
         });
         let layers = layers.collect();
         let widths = || shape.head.iter().copied();
         let heights = once(shape.hidden).chain(widths());
         let head = heights.zip(widths().chain([shape.output_width()]));
-        let head = head.map(|(height, width)| Dense { weights: block(height, width), bias: block(1, width) });
+        let head = head.map(|(height, width)| Dense {
+            weights: block(height, width),
+            bias: block(1, width),
+        });
         let head = head.collect();
-        Self { shape, layers, head, weights: Matrix::zeros(1, end) }
+        Self {
+            shape,
+            layers,
+            head,
+            weights: Matrix::zeros(1, end),
+        }
     }
 
     pub fn shape(&self) -> &Shape {
@@ -166,7 +190,8 @@ impl Lstm {
     /// Each matrix's name, `[height, width]` and place among the weights.
     pub(super) fn matrices(&self) -> Vec<(String, [usize; 2], Range<usize>)> {
         let mut found = Vec::new();
-        let mut add = |name, block: Block| found.push((name, [block.height, block.width], block.range()));
+        let mut add =
+            |name, block: Block| found.push((name, [block.height, block.width], block.range()));
         for (index, layer) in self.layers.iter().enumerate() {
             add(format!("lstm{index}.input"), layer.input.weights);
             add(format!("lstm{index}.bias"), layer.input.bias);

@@ -16,18 +16,31 @@ pub struct Optimiser {
 impl Optimiser {
     pub fn rms_prop(net: &Lstm) -> Self {
         let squares = Matrix::zeros(1, net.weights.len());
-        Self { squares, means: None, steps: 0 }
+        Self {
+            squares,
+            means: None,
+            steps: 0,
+        }
     }
 
     pub fn adam(net: &Lstm) -> Self {
         let means = Some(Matrix::zeros(1, net.weights.len()));
-        Self { means, ..Self::rms_prop(net) }
+        Self {
+            means,
+            ..Self::rms_prop(net)
+        }
     }
 
     pub fn step(&mut self, net: &mut Lstm, gradient: &[f32], rate: f32) {
         self.steps = self.steps.saturating_add(1);
         let Some(means) = &mut self.means else {
-            return descend(&mut net.weights, &mut self.squares, gradient, gradient, rate);
+            return descend(
+                &mut net.weights,
+                &mut self.squares,
+                gradient,
+                gradient,
+                rate,
+            );
         };
         blend(means, gradient, 1.0 - MEAN_DECAY);
         let unbias = |decay: f32| 1.0 - decay.powi(self.steps);

@@ -51,7 +51,14 @@ impl Pass {
     }
 
     /// The outputs for the sequences that end at these rows.
-    pub fn forward(&mut self, net: &Lstm, rows: &Rows, ends: &[usize], read: Read, dropout: Option<Dropout>) -> &Matrix {
+    pub fn forward(
+        &mut self,
+        net: &Lstm,
+        rows: &Rows,
+        ends: &[usize],
+        read: Read,
+        dropout: Option<Dropout>,
+    ) -> &Matrix {
         self.sequences = ends.len();
         self.project(net, rows, ends);
         self.traces.resize_with(net.layers.len(), Trace::default);
@@ -64,7 +71,8 @@ impl Pass {
             Read::Every => 0..height,
         };
         let top = &self.traces[net.layers.len() - 1];
-        self.head.forward(net, top.hidden.rows(self.read.clone()), dropout)
+        self.head
+            .forward(net, top.hidden.rows(self.read.clone()), dropout)
     }
 
     /// The gradient of a loss, laid out like the weights, from its slopes at the last outputs.
@@ -73,13 +81,17 @@ impl Pass {
         self.gradient.reshape(1, net.weights.len());
         self.gradient.fill(0.0);
         for trace in &mut self.traces {
-            trace.hidden_slopes.reshape(trace.hidden.height(), net.shape.hidden);
+            trace
+                .hidden_slopes
+                .reshape(trace.hidden.height(), net.shape.hidden);
             trace.hidden_slopes.fill(0.0);
         }
         let top = &mut self.traces[net.layers.len() - 1];
         let hidden = top.hidden.rows(self.read.clone());
         let slopes = self.head.backward(net, hidden, slopes, &mut self.gradient);
-        top.hidden_slopes.rows_mut(self.read.clone()).copy_from_slice(slopes);
+        top.hidden_slopes
+            .rows_mut(self.read.clone())
+            .copy_from_slice(slopes);
 
         for layer in (0..net.layers.len()).rev() {
             self.backward_in_time(net, layer);
@@ -94,14 +106,16 @@ impl Pass {
     fn project(&mut self, net: &Lstm, rows: &Rows, ends: &[usize]) {
         let first = |end: &usize| end + 1 - net.shape.steps;
         self.distinct.clear();
-        self.distinct.extend(ends.iter().flat_map(|end| first(end)..=*end));
+        self.distinct
+            .extend(ends.iter().flat_map(|end| first(end)..=*end));
         self.distinct.sort_unstable();
         self.distinct.dedup();
         self.starts.clear();
         let place = |end| self.distinct.partition_point(|&row| row < first(end));
         self.starts.extend(ends.iter().map(place));
 
-        self.projections.reshape(self.distinct.len(), GATES * net.shape.hidden);
+        self.projections
+            .reshape(self.distinct.len(), GATES * net.shape.hidden);
         for (place, &row) in self.distinct.iter().enumerate() {
             net.project(rows.row(row), self.projections.row_mut(place));
         }
@@ -111,7 +125,12 @@ impl Pass {
         let (units, batch) = (net.shape.hidden, self.sequences);
         let at = |step: usize| step * batch..(step + 1) * batch;
         let (below, above) = self.traces.split_at_mut(layer);
-        let Trace { gates, cells, hidden, .. } = &mut above[0];
+        let Trace {
+            gates,
+            cells,
+            hidden,
+            ..
+        } = &mut above[0];
         gates.reshape(net.shape.steps * batch, GATES * units);
         cells.reshape(net.shape.steps * batch, units);
         hidden.reshape(net.shape.steps * batch, units);
@@ -127,11 +146,21 @@ impl Pass {
                 }
             }
             if step > 0 {
-                net.add_product(net.layers[layer].recurrent, hidden.rows(at(step - 1)), gates);
+                net.add_product(
+                    net.layers[layer].recurrent,
+                    hidden.rows(at(step - 1)),
+                    gates,
+                );
                 let start = step * batch * units;
                 cells.copy_within(start - batch * units..start, start);
             }
-            cell::forward(net.shape.cell, units, gates, cells.rows_mut(at(step)), hidden.rows_mut(at(step)));
+            cell::forward(
+                net.shape.cell,
+                units,
+                gates,
+                cells.rows_mut(at(step)),
+                hidden.rows_mut(at(step)),
+            );
         }
     }
 
@@ -140,7 +169,8 @@ impl Pass {
         let (units, batch) = (net.shape.hidden, self.sequences);
         let at = |step: usize| step * batch..(step + 1) * batch;
         let (trace, recurrent) = (&mut self.traces[layer], net.layers[layer].recurrent);
-        self.turned.transpose_from(net.block(recurrent), recurrent.width);
+        self.turned
+            .transpose_from(net.block(recurrent), recurrent.width);
         self.blank.reshape(batch, units);
         self.cell_slopes.reshape(batch, units);
         self.cell_slopes.fill(0.0);
@@ -150,7 +180,9 @@ impl Pass {
             let gates = trace.gates.rows_mut(at(step));
             let cell_step = cell::Backward {
                 gates,
-                cells_before: before.clone().map_or(&self.blank, |rows| trace.cells.rows(rows)),
+                cells_before: before
+                    .clone()
+                    .map_or(&self.blank, |rows| trace.cells.rows(rows)),
                 cells: trace.cells.rows(at(step)),
                 hidden_slopes: trace.hidden_slopes.rows(at(step)),
                 cell_slopes: &mut self.cell_slopes,
@@ -158,8 +190,18 @@ impl Pass {
             cell::backward(net.shape.cell, units, cell_step);
             if let Some(before) = before {
                 let hidden = Left::Transposed(trace.hidden.rows(before.clone()));
-                add_product(&mut self.gradient[recurrent.range()], hidden, gates, recurrent.width);
-                add_product(trace.hidden_slopes.rows_mut(before), Left::Plain(gates), &self.turned, units);
+                add_product(
+                    &mut self.gradient[recurrent.range()],
+                    hidden,
+                    gates,
+                    recurrent.width,
+                );
+                add_product(
+                    trace.hidden_slopes.rows_mut(before),
+                    Left::Plain(gates),
+                    &self.turned,
+                    units,
+                );
             }
         }
     }
@@ -167,13 +209,24 @@ impl Pass {
     fn backward_to_layer_below(&mut self, net: &Lstm, layer: usize) {
         let (below, above) = self.traces.split_at_mut(layer);
         let (below, input) = (&mut below[layer - 1], net.layers[layer].input);
-        self.turned.transpose_from(net.block(input.weights), input.weights.width);
+        self.turned
+            .transpose_from(net.block(input.weights), input.weights.width);
         // A step at a time, so that its slopes are still in cache for the second product.
         for step in 0..net.shape.steps {
             let at = step * self.sequences..(step + 1) * self.sequences;
             let slopes = above[0].gates.rows(at.clone());
-            add_dense_gradient(input, below.hidden.rows(at.clone()), slopes, &mut self.gradient);
-            add_product(below.hidden_slopes.rows_mut(at), Left::Plain(slopes), &self.turned, net.shape.hidden);
+            add_dense_gradient(
+                input,
+                below.hidden.rows(at.clone()),
+                slopes,
+                &mut self.gradient,
+            );
+            add_product(
+                below.hidden_slopes.rows_mut(at),
+                Left::Plain(slopes),
+                &self.turned,
+                net.shape.hidden,
+            );
         }
     }
 

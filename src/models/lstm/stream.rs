@@ -53,7 +53,13 @@ impl State {
             }
             let (cells, hidden) = &mut self.layers[index];
             net.add_product(layer.recurrent, hidden, &mut self.gates);
-            cell::forward(net.shape.cell, net.shape.hidden, &mut self.gates, cells, hidden);
+            cell::forward(
+                net.shape.cell,
+                net.shape.hidden,
+                &mut self.gates,
+                cells,
+                hidden,
+            );
         }
     }
 }

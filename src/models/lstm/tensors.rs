@@ -17,12 +17,26 @@ pub struct TensorPass {
 
 impl TensorPass {
     pub fn new(device: Device) -> Self {
-        Self { device, graph: None, outputs: Matrix::default(), gradient: Vec::new() }
+        Self {
+            device,
+            graph: None,
+            outputs: Matrix::default(),
+            gradient: Vec::new(),
+        }
     }
 
-    pub fn forward(&mut self, net: &Lstm, rows: &Rows, ends: &[usize], dropout: Option<Dropout>) -> Result<&Matrix> {
+    pub fn forward(
+        &mut self,
+        net: &Lstm,
+        rows: &Rows,
+        ends: &[usize],
+        dropout: Option<Dropout>,
+    ) -> Result<&Matrix> {
         let weights = Var::from_slice(net.weights(), net.weights().len(), &self.device)?;
-        let graph = Graph { net, weights: &weights };
+        let graph = Graph {
+            net,
+            weights: &weights,
+        };
         let mut sequence = graph.inputs(rows, ends)?;
         for layer in 0..net.layers.len() {
             sequence = graph.layer(layer, &sequence, ends.len())?;
@@ -31,17 +45,24 @@ impl TensorPass {
         let outputs = graph.head(last, dropout)?;
 
         self.outputs.reshape(ends.len(), net.shape.output_width());
-        self.outputs.copy_from_slice(&outputs.flatten_all()?.to_vec1()?);
+        self.outputs
+            .copy_from_slice(&outputs.flatten_all()?.to_vec1()?);
         self.graph = Some((weights, outputs));
         Ok(&self.outputs)
     }
 
     pub fn backward(&mut self, slopes: &Matrix) -> Result<&[f32]> {
-        let (weights, outputs) = self.graph.take().context("no forward pass to go back through")?;
+        let (weights, outputs) = self
+            .graph
+            .take()
+            .context("no forward pass to go back through")?;
         let slopes = Tensor::from_slice(slopes, outputs.shape(), &self.device)?;
         // This sum has the given slopes, and so the loss's gradient.
         let gradients = (outputs * slopes)?.sum_all()?.backward()?;
-        self.gradient = gradients.get(&weights).context("the weights have no gradient")?.to_vec1()?;
+        self.gradient = gradients
+            .get(&weights)
+            .context("the weights have no gradient")?
+            .to_vec1()?;
         Ok(&self.gradient)
     }
 }
@@ -62,7 +83,11 @@ impl Graph<'_> {
                 dense[input as usize] += value;
             }
         }
-        Ok(Tensor::from_vec(values, (steps * ends.len(), width), self.weights.device())?)
+        Ok(Tensor::from_vec(
+            values,
+            (steps * ends.len(), width),
+            self.weights.device(),
+        )?)
     }
 
     fn layer(&self, layer: usize, below: &Tensor, batch: usize) -> Result<Tensor> {
@@ -73,7 +98,8 @@ impl Graph<'_> {
         let mut cells = hidden.clone();
         let mut sequence = Vec::new();
         for step in 0..shape.steps {
-            let gates = (projections.narrow(0, step * batch, batch)? + hidden.matmul(&recurrent)?)?;
+            let gates =
+                (projections.narrow(0, step * batch, batch)? + hidden.matmul(&recurrent)?)?;
             let gates = gates.chunk(GATES, 1)?;
             let candidate = match shape.cell {
                 Cell::Standard => gates[2].tanh()?,
@@ -91,7 +117,11 @@ impl Graph<'_> {
     }
 
     fn head(&self, mut values: Tensor, mut dropout: Option<Dropout>) -> Result<Tensor> {
-        let (last, others) = self.net.head.split_last().context("the network has no head")?;
+        let (last, others) = self
+            .net
+            .head
+            .split_last()
+            .context("the network has no head")?;
         for &dense in others {
             values = self.dense(dense, &values)?.relu()?;
             if let Some(dropout) = &mut dropout {
@@ -108,7 +138,9 @@ impl Graph<'_> {
     }
 
     fn matrix(&self, block: Block) -> Result<Tensor> {
-        let values = self.weights.narrow(0, block.start, block.height * block.width)?;
+        let values = self
+            .weights
+            .narrow(0, block.start, block.height * block.width)?;
         Ok(values.reshape((block.height, block.width))?)
     }
 }

@@ -7,9 +7,19 @@ const ENDS: [usize; 7] = [4, 5, 6, 6, 19, 11, 29];
 
 fn problem(cell: Cell, layers: usize, head: &[usize]) -> (Lstm, Rows) {
     let rng = &mut Rng::with_seed(7);
-    let shape = Shape { inputs: 9, hidden: 32, layers, head: head.to_vec(), outputs: 3, steps: 5, cell };
+    let shape = Shape {
+        inputs: 9,
+        hidden: 32,
+        layers,
+        head: head.to_vec(),
+        outputs: 3,
+        steps: 5,
+        cell,
+    };
     let mut net = Lstm::new(shape, rng);
-    net.weights_mut().iter_mut().for_each(|weight| *weight += 0.2 * (rng.f32() - 0.5));
+    net.weights_mut()
+        .iter_mut()
+        .for_each(|weight| *weight += 0.2 * (rng.f32() - 0.5));
     let mut rows = Rows::new();
     for row in 0..30 {
         rows.push((0..row % 4).map(|_| (rng.u32(0..9), 4.0 * rng.f32() - 1.0)));
@@ -35,7 +45,11 @@ fn assert_close(ours: &[f32], reference: &[f32]) {
 
 fn assert_kernels_match(device: &candle_core::Device) {
     let mut pass = Pass::new();
-    let cases: [(_, _, &[usize]); 3] = [(Cell::Standard, 2, &[16]), (Cell::Published, 2, &[32, 16]), (Cell::Standard, 1, &[])];
+    let cases: [(_, _, &[usize]); 3] = [
+        (Cell::Standard, 2, &[16]),
+        (Cell::Published, 2, &[32, 16]),
+        (Cell::Standard, 1, &[]),
+    ];
     for (cell, layers, head) in cases {
         let (net, rows) = problem(cell, layers, head);
         let mut reference = TensorPass::new(device.clone());
@@ -43,10 +57,15 @@ fn assert_kernels_match(device: &candle_core::Device) {
         let dropout = |rng| Some(Dropout { share: 0.5, rng });
         assert_close(
             pass.forward(&net, &rows, &ENDS, Read::Last, dropout(first)),
-            reference.forward(&net, &rows, &ENDS, dropout(second)).unwrap(),
+            reference
+                .forward(&net, &rows, &ENDS, dropout(second))
+                .unwrap(),
         );
         let slopes = random_slopes(ENDS.len(), 16);
-        assert_close(pass.backward(&net, &rows, &slopes), reference.backward(&slopes).unwrap());
+        assert_close(
+            pass.backward(&net, &rows, &slopes),
+            reference.backward(&slopes).unwrap(),
+        );
     }
 }
 
@@ -72,11 +91,19 @@ fn reading_every_step_adds_up_the_gradients_of_every_prefix() {
         let mut prefix = net.clone();
         prefix.shape.steps = step + 1;
         let mut reference = TensorPass::new(candle_core::Device::Cpu);
-        assert_close(outputs.row(step), reference.forward(&prefix, &rows, &[5 + step], None).unwrap());
+        assert_close(
+            outputs.row(step),
+            reference
+                .forward(&prefix, &rows, &[5 + step], None)
+                .unwrap(),
+        );
         let mut slope = Matrix::zeros(1, 16);
         slope.copy_from_slice(slopes.row(step));
         let gradient = reference.backward(&slope).unwrap();
-        expected.iter_mut().zip(gradient).for_each(|(sum, part)| *sum += part);
+        expected
+            .iter_mut()
+            .zip(gradient)
+            .for_each(|(sum, part)| *sum += part);
     }
     assert_close(pass.backward(&net, &rows, &slopes), &expected);
 }
@@ -100,11 +127,15 @@ fn a_state_steps_each_sequence_by_its_own_row() {
     let mut state = State::new(&net, ENDS.len());
     for back in (0..5).rev() {
         let mut step = Rows::new();
-        ENDS.iter().for_each(|end| step.push(rows.row(end - back).iter().copied()));
+        ENDS.iter()
+            .for_each(|end| step.push(rows.row(end - back).iter().copied()));
         state.step(&net, &step);
     }
     let mut pass = Pass::new();
-    assert_close(state.outputs(&net, 0..ENDS.len()), pass.forward(&net, &rows, &ENDS, Read::Last, None));
+    assert_close(
+        state.outputs(&net, 0..ENDS.len()),
+        pass.forward(&net, &rows, &ENDS, Read::Last, None),
+    );
 }
 
 #[test]
@@ -112,7 +143,10 @@ fn both_optimisers_take_their_textbook_first_step() {
     let (net, _) = problem(Cell::Standard, 1, &[]);
     let gradient = vec![-0.3; net.weights().len()];
     // Adam's first step is the rate; RMSProp divides that by the root of 1 - 0.99.
-    for (mut optimiser, step) in [(Optimiser::adam(&net), 0.01), (Optimiser::rms_prop(&net), 0.1)] {
+    for (mut optimiser, step) in [
+        (Optimiser::adam(&net), 0.01),
+        (Optimiser::rms_prop(&net), 0.1),
+    ] {
         let mut moved = net.clone();
         optimiser.step(&mut moved, &gradient, 0.01);
         let expected: Vec<f32> = net.weights().iter().map(|weight| weight + step).collect();
