@@ -1,6 +1,172 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`inspect` is not built yet")
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use super::log_args::LogArgs;
+use super::output;
+use crate::input::logs::{count_logs, read_logs};
+use crate::logs::Format;
+use crate::pipeline::Totals;
+use crate::types::{Target, Template, Timestamp, Window};
+
+/// Shows what tailcast reads in finished logs: totals, windows or templates.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  tailcast inspect /var/log/nginx/access.log*
+  tailcast inspect --templates --route '/users/{name}' access.log
+  tailcast inspect --windows --window 60 slow.log.zst > minutes.csv")]
+pub struct Args {
+    /// Log files, plain, .gz or .zst, in any order; `-` is standard input
+    #[arg(value_name = "LOG", required = true)]
+    logs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    reading: LogArgs,
+
+    /// Print a CSV row for each window
+    #[arg(long, conflicts_with = "templates")]
+    windows: bool,
+
+    /// Print every template, exactly as it would leave the node
+    #[arg(long)]
+    templates: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.reading.settings();
+    if args.windows {
+        let recording = read_logs(&args.logs, &settings, &output::progress("reading"))?;
+        warn(&recording.totals, &recording.format);
+        return print_windows(&recording.windows, args.json);
+    }
+    let mut counts = foldhash::HashMap::<Template, u64>::default();
+    let mut add = |window: Window| {
+        for count in window.templates {
+            let total = count.total();
+            *counts.entry(count.template).or_default() += total;
+        }
+    };
+    let (totals, format) = count_logs(
+        &args.logs,
+        &settings,
+        &output::progress("reading"),
+        &mut add,
+    )?;
+    warn(&totals, &format);
+    if args.templates {
+        print_templates(counts.into_iter().collect(), args.json)
+    } else {
+        print_totals(&totals, &format, counts.len(), args.json)
+    }
+}
+
+fn warn(totals: &Totals, format: &Format) {
+    for note in &format.notes {
+        eprintln!("note: {note}");
+    }
+    if totals.unparsed > totals.events / 10 {
+        let lines = totals.unparsed;
+        eprintln!("note: lines that do not fit the format ({format}) were skipped: {lines}");
+    }
+}
+
+fn print_totals(totals: &Totals, format: &Format, templates: usize, as_json: bool) -> Result<()> {
+    let second = |time: Option<Timestamp>| time.map(|time| time.floor(1).to_string());
+    let fields = [
+        ("format", json!(format.name)),
+        ("log_format", json!(format.layout)),
+        ("events", json!(totals.events)),
+        ("unparsed", json!(totals.unparsed)),
+        ("excluded", json!(totals.excluded)),
+        ("errors", json!(totals.errors)),
+        ("bytes", json!(totals.bytes)),
+        (
+            "latency_seconds",
+            json!(totals.latency_micros.map(|micros| micros as f64 / 1e6)),
+        ),
+        ("templates", json!(templates)),
+        ("first", json!(second(totals.first))),
+        ("last", json!(second(totals.last))),
+    ];
+    if as_json {
+        let fields = fields.into_iter().chain([("notes", json!(format.notes))]);
+        return output::json(&Value::from_iter(fields));
+    }
+    let mut out = io::stdout().lock();
+    for (name, value) in fields {
+        match value {
+            Value::Null if name == "log_format" => {}
+            Value::Null => writeln!(out, "{name:16} not in the log")?,
+            Value::String(text) => writeln!(out, "{name:16} {text}")?,
+            number => writeln!(out, "{name:16} {number}")?,
+        }
+    }
+    Ok(())
+}
+
+fn print_templates(mut counts: Vec<(Template, u64)>, as_json: bool) -> Result<()> {
+    counts.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.text().cmp(b.0.text())));
+    if as_json {
+        let row =
+            |(template, count): &(Template, u64)| json!({"template": template, "count": count});
+        return output::json(&json!({"templates": Value::from_iter(counts.iter().map(row))}));
+    }
+    let row = |(template, count): &(Template, u64)| vec![count.to_string(), template.to_string()];
+    let rows: Vec<_> = counts.iter().map(row).collect();
+    Ok(output::table(&["count", "template"], &rows)?)
+}
+
+/// The columns after `timestamp`. `requests` is a count, and the other targets have their own units.
+fn columns(window: &Window) -> [(&'static str, Option<f64>); 8] {
+    let target = |target: Target| (target.name(), window.value(target));
+    [
+        ("requests", Some(window.requests() as f64)),
+        ("rejected", Some(window.rejected() as f64)),
+        ("errors", window.errors.map(|errors| errors as f64)),
+        ("bytes", window.bytes.map(|bytes| bytes as f64)),
+        target(Target::Latency),
+        target(Target::LatencyP99),
+        target(Target::Throughput),
+        target(Target::ErrorRate),
+    ]
+}
+
+fn print_windows(windows: &[Window], as_json: bool) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    if as_json {
+        write!(out, "{{\"windows\":[")?;
+        for (index, window) in windows.iter().enumerate() {
+            let mut row =
+                Map::from_iter(columns(window).map(|(name, value)| (name.into(), json!(value))));
+            row.insert("timestamp".into(), json!(window.start.seconds()));
+            write!(
+                out,
+                "{}{}",
+                if index > 0 { "," } else { "" },
+                Value::from(row)
+            )?;
+        }
+        writeln!(out, "]}}")?;
+        return Ok(out.flush()?);
+    }
+    let names = columns(&Window::unknown(Timestamp::default(), 1)).map(|(name, _)| name);
+    writeln!(out, "timestamp,{}", names.join(","))?;
+    for window in windows {
+        write!(out, "{}", window.start.seconds())?;
+        for (_, value) in columns(window) {
+            match value {
+                Some(value) => write!(out, ",{}", (value * 1e9).round() / 1e9)?,
+                None => write!(out, ",")?,
+            }
+        }
+        writeln!(out)?;
+    }
+    Ok(out.flush()?)
 }

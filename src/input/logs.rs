@@ -1,1 +1,284 @@
+//! Finished logs: plain, `.gz`, `.zst` or standard input, and rotated sets in any order.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::logs::{Cursor, Format, Parser, Request, Visitor};
+use crate::pipeline::{Clock, Counter, CounterSettings, NOTHING_PARSED, Totals};
+use crate::templates::{self, Templater};
+use crate::types::{Flow, MAX_RECORD_BYTES, Template, Timestamp, Window};
+use crate::windows;
+
+/// Small enough to stay in the CPU's cache between the read and the parser.
+const BLOCK_BYTES: usize = 128 * 1024;
+/// How much of a file is searched for its first time.
+const HEAD_BYTES: u64 = 16 * 1024;
+/// About 1.5 GB of windows.
+const MAX_WINDOWS: usize = 10_000_000;
+
+pub struct Recording {
+    /// Sorted, each start once. A short silence is there as quiet windows, and a long one is missing.
+    pub windows: Vec<Window>,
+    pub totals: Totals,
+    pub format: Format,
+}
+
+/// Reads logs into windows, with routes merged as training would merge them.
+pub fn read_logs(
+    paths: &[PathBuf],
+    settings: &CounterSettings,
+    progress: &dyn Fn(f64),
+) -> Result<Recording> {
+    let mut windows = Vec::new();
+    let (totals, format) = count_logs(paths, settings, progress, &mut |window| {
+        windows.push(window)
+    })?;
+    let counts: Vec<_> = template_counts(&windows).into_iter().collect();
+    let merged = templates::generalise(&counts);
+    for window in windows.iter_mut().filter(|_| !merged.is_empty()) {
+        for count in &mut window.templates {
+            if let Some(template) = merged.get(&count.template.id()) {
+                count.template = template.clone();
+            }
+        }
+        window.sort_templates();
+    }
+    Ok(Recording {
+        windows: in_sequence(windows)?,
+        totals,
+        format,
+    })
+}
+
+fn template_counts(windows: &[Window]) -> HashMap<Template, u64> {
+    let mut counts = HashMap::new();
+    for count in windows.iter().flat_map(|window| &window.templates) {
+        *counts.entry(count.template.clone()).or_default() += count.total();
+    }
+    counts
+}
+
+/// Sorts windows, adds up those with one start, and fills short gaps with quiet ones.
+fn in_sequence(mut windows: Vec<Window>) -> Result<Vec<Window>> {
+    windows.sort_by_key(|window| window.start);
+    let mut sequence: Vec<Window> = Vec::with_capacity(windows.len());
+    for mut window in windows {
+        window.logged_seconds = window.seconds;
+        if let Some(last) = sequence
+            .last_mut()
+            .filter(|last| last.start == window.start)
+        {
+            last.merge(&window);
+            continue;
+        }
+        let longest_gap = windows::longest_quiet_seconds(window.seconds);
+        let is_near =
+            |end: &Timestamp| (window.start.plus_seconds(-longest_gap)..window.start).contains(end);
+        while let Some(start) = sequence.last().map(Window::end).filter(is_near) {
+            sequence.push(windows::quiet_window(start, &window));
+        }
+        sequence.push(window);
+        ensure!(
+            sequence.len() <= MAX_WINDOWS,
+            "the logs span more than {MAX_WINDOWS} windows: choose wider ones, such as --window 60"
+        );
+    }
+    Ok(sequence)
+}
+
+/// Hands on each window and amendment that has lines, as it would leave the node. Memory stays flat.
+pub fn count_logs(
+    paths: &[PathBuf],
+    settings: &CounterSettings,
+    progress: &dyn Fn(f64),
+    each: &mut dyn FnMut(Window),
+) -> Result<(Totals, Format)> {
+    let paths = oldest_first(paths, settings)?;
+    let (counter, format) = count(&paths, settings, progress, each)?;
+    Ok((counter.totals().clone(), format))
+}
+
+fn count(
+    paths: &[PathBuf],
+    settings: &CounterSettings,
+    progress: &dyn Fn(f64),
+    each: &mut dyn FnMut(Window),
+) -> Result<(Counter, Format)> {
+    let mut counter = Counter::new(settings)?;
+    counter.skip_quiet_windows();
+    let mut drain = |counter: &mut Counter, clock| {
+        while let Some(counted) = counter.close_next(clock) {
+            each(counted.window);
+        }
+    };
+    let mut understood = (0, 0);
+    for_each_block(paths, progress, |path, cursor, bytes, flow| {
+        let consumed = counter.feed(cursor, bytes, flow, None);
+        drain(&mut counter, Clock::Backlog);
+        let totals = counter.totals();
+        if flow == Flow::Ended {
+            let so_far = (totals.events + totals.excluded, totals.unparsed);
+            if so_far.0 == understood.0 && so_far.1 > understood.1 {
+                bail!("{}: {NOTHING_PARSED}", path.display());
+            }
+            understood = so_far;
+        }
+        Ok(consumed)
+    })?;
+    drain(&mut counter, Clock::End);
+    let names: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    let format = counter.format();
+    let format = format.with_context(|| format!("{}: the log is empty", names.join(", ")))?;
+    Ok((counter, format))
+}
+
+/// Calls back with each request and its template, in the order of the logs.
+///
+/// The logs are read twice, so that the first request gets the same template as the last of its kind.
+pub fn read_requests(
+    paths: &[PathBuf],
+    settings: &CounterSettings,
+    progress: &dyn Fn(f64),
+    each: &mut dyn FnMut(&Request<'_>, &Template),
+) -> Result<Format> {
+    let mut paths = paths.to_vec();
+    let mut copy = None;
+    if let Some(path) = paths.iter_mut().find(|path| is_standard_input(path)) {
+        let file = copy.insert(tempfile::NamedTempFile::new()?);
+        io::copy(&mut io::stdin(), file).context("cannot keep a copy of standard input")?;
+        *path = file.path().into();
+    }
+    let paths = oldest_first(&paths, settings)?;
+    let (counter, format) = count(&paths, settings, &|share| progress(share / 2.0), &mut drop)?;
+    let (mut parser, mut templater) = counter.into_parts();
+    templater.stop_learning();
+    let mut visitor = WithTemplates { templater, each };
+    let progress = |share| progress(0.5 + share / 2.0);
+    for_each_block(&paths, &progress, |_, cursor, bytes, flow| {
+        Ok(parser.feed(cursor, bytes, flow, &mut visitor))
+    })?;
+    Ok(format)
+}
+
+struct WithTemplates<'a> {
+    templater: Templater,
+    each: &'a mut dyn FnMut(&Request<'_>, &Template),
+}
+
+impl Visitor for WithTemplates<'_> {
+    fn request(&mut self, request: &Request<'_>) {
+        if self.templater.is_crowded() {
+            self.templater.compact();
+        }
+        if let Some(slot) = self.templater.slot(request) {
+            (self.each)(request, &self.templater.template(slot));
+        }
+    }
+
+    fn unparsed(&mut self) {}
+}
+
+struct FirstTime(Option<Timestamp>);
+
+impl Visitor for FirstTime {
+    fn request(&mut self, request: &Request<'_>) {
+        self.0 = self.0.or(request.end);
+    }
+
+    fn unparsed(&mut self) {}
+}
+
+/// Routes are learned as the agent would have learned them, whatever order the shell gave.
+fn oldest_first(paths: &[PathBuf], settings: &CounterSettings) -> Result<Vec<PathBuf>> {
+    let mut dated = Vec::new();
+    for path in paths {
+        let mut first = FirstTime(None);
+        // A pipe can be read only once.
+        if paths.len() > 1 && path.is_file() {
+            let mut head = Vec::new();
+            let read = open(path)?.take(HEAD_BYTES).read_to_end(&mut head);
+            read.with_context(|| format!("cannot read {}", path.display()))?;
+            let mut parser = Parser::new(settings.format.as_deref(), None)?;
+            parser.feed(&mut Cursor::default(), &head, Flow::Paused, &mut first);
+        }
+        dated.push((first.0, path.clone()));
+    }
+    dated.sort();
+    Ok(dated.into_iter().map(|(_, path)| path).collect())
+}
+
+/// Gives `feed` the bytes of each file in turn. It returns how many it has used.
+fn for_each_block(
+    paths: &[PathBuf],
+    progress: &dyn Fn(f64),
+    mut feed: impl FnMut(&Path, &mut Cursor, &[u8], Flow) -> Result<usize>,
+) -> Result<()> {
+    let size = |path: &PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
+    let total = paths.iter().map(size).sum::<u64>().max(1);
+    let mut done = 0;
+    let mut buffer = vec![0; MAX_RECORD_BYTES + BLOCK_BYTES];
+    for path in paths {
+        let failed = || format!("cannot read {}", path.display());
+        let mut file = open_file(path)?;
+        let mut reader = decompress(file.try_clone()?).with_context(failed)?;
+        let (mut cursor, mut held) = (Cursor::default(), 0);
+        for block in 0u64.. {
+            let read = reader
+                .read(&mut buffer[held..held + BLOCK_BYTES])
+                .with_context(failed)?;
+            let flow = if read == 0 { Flow::Ended } else { Flow::Open };
+            let consumed = feed(path, &mut cursor, &buffer[..held + read], flow)?;
+            if read == 0 {
+                break;
+            }
+            buffer.copy_within(consumed..held + read, 0);
+            held = held + read - consumed;
+            if block % 16 == 0 {
+                progress((done + file.stream_position().unwrap_or(0)) as f64 / total as f64);
+            }
+        }
+        done += size(path);
+    }
+    Ok(())
+}
+
+fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Opens a file, or standard input for `-`, and unpacks it if it is gzip or zstd.
+pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+    decompress(open_file(path)?).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn open_file(path: &Path) -> Result<File> {
+    use std::os::fd::AsFd;
+    let file = match is_standard_input(path) {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
+    };
+    file.with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Goes by the first bytes, since standard input has no name.
+fn decompress(mut file: File) -> io::Result<Box<dyn Read>> {
+    let mut magic = Vec::new();
+    (&mut file).take(4).read_to_end(&mut magic)?;
+    let bytes = io::Cursor::new(magic.clone()).chain(file);
+    let refuse = |message| Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    Ok(match magic[..] {
+        [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+        [0x28, 0xB5, 0x2F, 0xFD] => Box::new(zstd::Decoder::new(bytes)?),
+        [0xFD, b'7', b'z', b'X'] | [b'B', b'Z', b'h', b'1'..=b'9'] | [b'P', b'K', 3, 4] => {
+            return refuse("only gzip and zstd are unpacked: unpack it into `-`");
+        }
+        _ => Box::new(bytes),
+    })
+}

@@ -1,1 +1,272 @@
-//! The chain from log bytes to windows, shared by the agent and the offline commands.
+//! The chain from a service's log bytes to its windows. Live and offline, the same code runs.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::logs::{Cursor, Format, Parser, Request, Visitor};
+use crate::templates::{SavedRoutes, Templater};
+use crate::types::{Flow, Template, Timestamp};
+pub use crate::windows::{Clock, Counted};
+use crate::windows::{SavedWindows, Windows};
+
+/// What to tell a user whose log has lines, of which none is understood.
+pub const NOTHING_PARSED: &str = "no line was understood. Set the format (--format, or `format` in \
+    the config) to the string from nginx's log_format or Apache's LogFormat, such as \
+    --format '$remote_addr [$time_local] \"$request\" $status $body_bytes_sent $request_time'";
+
+const SAVE_VERSION: u8 = 1;
+const MAX_WINDOW_SECONDS: u32 = 86_400;
+const MAX_LATENESS_SECONDS: u32 = 3_600;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CounterSettings {
+    /// A format's name or string. Without it, the format is recognised.
+    pub format: Option<String>,
+    pub window_seconds: u32,
+    /// Patterns that take the place of learned routes.
+    pub routes: Vec<String>,
+    /// Patterns of routes, or starts of statements, that are not counted.
+    pub exclude: Vec<String>,
+    /// The variable whose values each get a series of their own.
+    pub split_by: Option<String>,
+    /// The longest that a window is kept open for late lines.
+    pub max_lateness_seconds: u32,
+    /// How many requests a line stands for, where the log is sampled and does not say so.
+    pub sampled_one_in: u32,
+}
+
+impl Default for CounterSettings {
+    fn default() -> Self {
+        Self {
+            format: None,
+            window_seconds: 1,
+            routes: Vec::new(),
+            exclude: Vec::new(),
+            split_by: None,
+            max_lateness_seconds: 15,
+            sampled_one_in: 1,
+        }
+    }
+}
+
+/// Plain sums over the lines that a counter has read, without scaling for a sampled log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub events: u64,
+    pub unparsed: u64,
+    pub excluded: u64,
+    /// Events that came after their window had closed, and amended it.
+    pub late: u64,
+    /// Events from the future, which were counted when they were read.
+    pub wild: u64,
+    /// Events that found no room for their fingerprint or backend. They still count.
+    pub overflowed: u64,
+    /// This and the next two are `None` if the log cannot tell.
+    pub errors: Option<u64>,
+    pub bytes: Option<u64>,
+    /// WebSockets included, unlike in windows.
+    pub latency_micros: Option<u64>,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+}
+
+impl Totals {
+    #[inline]
+    fn add(&mut self, request: &Request<'_>) {
+        let add = |total: &mut Option<u64>, value: Option<u64>| {
+            if let Some(value) = value {
+                *total = Some(total.unwrap_or(0).saturating_add(value));
+            }
+        };
+        self.events += 1;
+        add(&mut self.errors, request.failed.map(u64::from));
+        add(&mut self.bytes, request.bytes);
+        add(&mut self.latency_micros, request.latency_micros);
+        if let Some(end) = request.end {
+            self.first = Some(self.first.map_or(end, |first| first.min(end)));
+            self.last = Some(self.last.map_or(end, |last| last.max(end)));
+        }
+    }
+}
+
+/// Counts one service's log files into windows.
+pub struct Counter {
+    parser: Parser,
+    stages: Stages,
+}
+
+/// All that comes after the parser.
+struct Stages {
+    templater: Templater,
+    windows: Windows,
+    totals: Totals,
+    sampled_one_in: u32,
+    now: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    routes: SavedRoutes,
+    windows: SavedWindows,
+}
+
+impl Counter {
+    pub fn new(settings: &CounterSettings) -> Result<Self> {
+        ensure!(
+            (1..=MAX_WINDOW_SECONDS).contains(&settings.window_seconds),
+            "a window must be from 1 to {MAX_WINDOW_SECONDS} seconds"
+        );
+        ensure!(
+            settings.max_lateness_seconds <= MAX_LATENESS_SECONDS,
+            "max_lateness_seconds must be at most {MAX_LATENESS_SECONDS}"
+        );
+        ensure!(
+            settings.sampled_one_in > 0,
+            "sampled_one_in must be at least 1"
+        );
+        Ok(Self {
+            parser: Parser::new(settings.format.as_deref(), settings.split_by.as_deref())?,
+            stages: Stages {
+                templater: Templater::new(&settings.routes, &settings.exclude)?,
+                windows: Windows::new(settings.window_seconds, settings.max_lateness_seconds),
+                totals: Totals::default(),
+                sampled_one_in: settings.sampled_one_in,
+                now: None,
+            },
+        })
+    }
+
+    /// Leaves out the windows without lines, for a reader of finished logs, to whom a gap in one
+    /// file is not yet known to be quiet.
+    pub fn skip_quiet_windows(&mut self) {
+        self.stages.windows.skip_quiet_windows();
+    }
+
+    /// Counts the whole records in `bytes`, and returns their length. The rest must be given again.
+    ///
+    /// `now` is the time if the bytes were just written, and `None` for a backlog.
+    pub fn feed(
+        &mut self,
+        cursor: &mut Cursor,
+        bytes: &[u8],
+        flow: Flow,
+        now: Option<Timestamp>,
+    ) -> usize {
+        self.stages.now = now;
+        let consumed = self.parser.feed(cursor, bytes, flow, &mut self.stages);
+        self.stages.windows.finish_read(now);
+        self.stages.update_mishaps();
+        consumed
+    }
+
+    /// The next amendment or whole window, oldest first. Call it until it gives `None`.
+    pub fn close_next(&mut self, clock: Clock) -> Option<Counted> {
+        let Stages {
+            windows, templater, ..
+        } = &mut self.stages;
+        let counted = windows.close_next(clock, templater);
+        self.stages.update_mishaps();
+        counted
+    }
+
+    /// When the next live window will be whole. Before the first is begun, that is at once.
+    pub fn next_close(&self) -> Timestamp {
+        self.stages.windows.next_close()
+    }
+
+    /// How long after its end a live window is closed.
+    pub fn lateness_seconds(&self) -> f64 {
+        self.stages.windows.lateness_seconds()
+    }
+
+    /// Since this counter was made.
+    pub fn totals(&self) -> &Totals {
+        &self.stages.totals
+    }
+
+    /// `None` until a line has been understood, unless the format was given.
+    pub fn format(&self) -> Option<Format> {
+        let mut format = self.parser.format()?;
+        let skew = self.stages.windows.skew_seconds();
+        if skew != 0 {
+            let note = format!("the log's times are moved by {skew:+} s to match the clock");
+            format.notes.push(note);
+        }
+        Some(format)
+    }
+
+    /// Adopts a model's route rules: its routes are known at once, and are never merged away.
+    pub fn freeze(&mut self, vocabulary: &[Template]) {
+        self.stages.templater.pin(vocabulary);
+    }
+
+    /// The open windows, the route rules and what was learned of the log's timing.
+    pub fn save(&self) -> Vec<u8> {
+        let saved = Saved {
+            routes: self.stages.templater.save(),
+            windows: self.stages.windows.save(&self.stages.templater),
+        };
+        let mut bytes = vec![SAVE_VERSION];
+        rmp_serde::encode::write_named(&mut bytes, &saved).expect("writing to memory succeeds");
+        bytes
+    }
+
+    /// Adds what [`Self::save`] gave. After an error, nothing has changed.
+    pub fn restore(&mut self, bytes: &[u8]) -> Result<()> {
+        let (&version, body) = bytes.split_first().context("the saved counter is empty")?;
+        ensure!(
+            version == SAVE_VERSION,
+            "the saved counter has version {version}, and this release reads {SAVE_VERSION}"
+        );
+        let saved: Saved = rmp_serde::from_slice(body).context("the saved counter is damaged")?;
+        let Stages {
+            windows, templater, ..
+        } = &mut self.stages;
+        windows.settle(templater);
+        templater.restore(&saved.routes);
+        windows.restore(saved.windows);
+        Ok(())
+    }
+
+    /// The parser and the templater, for a second pass that needs every request with what was learned.
+    pub fn into_parts(self) -> (Parser, Templater) {
+        (self.parser, self.stages.templater)
+    }
+}
+
+impl Stages {
+    fn update_mishaps(&mut self) {
+        let mishaps = self.windows.mishaps();
+        self.totals.late = mishaps.late;
+        self.totals.wild = mishaps.wild;
+        self.totals.overflowed = mishaps.backends_overflowed + self.templater.overflowed();
+    }
+}
+
+impl Visitor for Stages {
+    #[inline]
+    fn request(&mut self, request: &Request<'_>) {
+        if self.templater.is_crowded() {
+            self.windows.settle(&mut self.templater);
+            self.templater.compact();
+        }
+        let Some(slot) = self.templater.slot(request) else {
+            self.totals.excluded += 1;
+            return;
+        };
+        self.totals.add(request);
+        let weight = if request.weight > 0 {
+            request.weight
+        } else {
+            self.sampled_one_in
+        };
+        self.windows.count(request, slot, weight, self.now);
+    }
+
+    fn unparsed(&mut self) {
+        self.totals.unparsed += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests;

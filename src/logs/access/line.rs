@@ -1,0 +1,258 @@
+//! Reads one line by a compiled layout.
+
+use memchr::memchr;
+
+use super::layout::{Extent, Layout, Role, Step};
+use crate::logs::number::{self, span};
+use crate::logs::time::TimeReader;
+use crate::logs::{Action, Request, Visitor};
+use crate::types::Timestamp;
+
+/// The parts of a request line, whether the log has them together or apart.
+#[derive(Default)]
+struct Parts<'a> {
+    line: Option<&'a [u8]>,
+    method: &'a [u8],
+    target: &'a [u8],
+    query: &'a [u8],
+}
+
+impl Layout {
+    /// Whether the line fits.
+    #[inline]
+    pub fn read(&self, line: &[u8], times: &mut TimeReader, visitor: &mut impl Visitor) -> bool {
+        let mut request = Request {
+            record: line,
+            ..Request::default()
+        };
+        let mut parts = Parts::default();
+        if self.fill(&mut request, &mut parts, times).is_none() {
+            return false;
+        }
+        request.action = parts.action();
+        if let (true, Some(start), Some(latency)) =
+            (self.stamps_start, request.end, request.latency_micros)
+        {
+            let end = start.micros().saturating_add_unsigned(latency);
+            request.end = Some(Timestamp::from_micros(end));
+        }
+        visitor.request(&request);
+        true
+    }
+
+    /// Free text may hold its own delimiter, as the user `ops [night]` does. So when a step fails,
+    /// the last free text is stretched to the next delimiter. No earlier one is, which keeps the time
+    /// linear in the line's length.
+    #[inline(always)]
+    fn fill<'a>(
+        &self,
+        request: &mut Request<'a>,
+        parts: &mut Parts<'a>,
+        times: &mut TimeReader,
+    ) -> Option<()> {
+        let mut rest = self.opening.strip(request.record)?;
+        let (mut at, mut least) = (0, 0);
+        let mut retry = None;
+        while let Some(step) = self.steps.get(at) {
+            let after = if step.is_text() {
+                let Some((value, after)) = step.text(rest, least) else {
+                    return (at >= self.required).then_some(());
+                };
+                retry = (step.extent != Extent::Rest).then_some((at, rest, value.len() + 1));
+                least = 0;
+                step.keep_text(value, request, parts);
+                Some(after)
+            } else {
+                step.typed(rest, request, times)
+            };
+            match after {
+                Some(after) => (at, rest) = (at + 1, after),
+                None => (at, rest, least) = retry?,
+            }
+        }
+        Some(())
+    }
+}
+
+impl Step {
+    #[inline(always)]
+    fn is_text(&self) -> bool {
+        use Role::{Bytes, Latency, SpareTime, Status, Time};
+        !matches!(
+            self.role,
+            Time | SpareTime | Status | Bytes | Latency { .. }
+        )
+    }
+
+    /// The shortest value of at least `least` bytes, and what follows its delimiter.
+    #[inline(always)]
+    fn text<'a>(&self, text: &'a [u8], least: usize) -> Option<(&'a [u8], &'a [u8])> {
+        let Some(&delimiter) = self.then.bytes.first() else {
+            return Some(text.split_at(text.len()));
+        };
+        let mut from = least;
+        loop {
+            let end = from + find(delimiter, text.get(from..)?)?;
+            let (value, rest) = text.split_at(end);
+            let continues = match self.extent {
+                Extent::Quoted => is_escaping(value),
+                Extent::List => continues_list(value, rest),
+                Extent::Delimited | Extent::Rest => false,
+            };
+            if !continues && let Some(after) = self.then.strip(rest) {
+                return Some((value, after));
+            }
+            from = end + 1;
+        }
+    }
+
+    #[inline(always)]
+    fn keep_text<'a>(&self, value: &'a [u8], request: &mut Request<'a>, parts: &mut Parts<'a>) {
+        match self.role {
+            Role::Client => request.client = value,
+            Role::Agent => request.agent = value,
+            Role::Request => parts.line = Some(value),
+            Role::Method => parts.method = value,
+            Role::Target => parts.target = value,
+            Role::Query if value != b"-" => parts.query = value,
+            _ => {}
+        }
+        if self.is_backend {
+            request.backend = match self.extent {
+                Extent::Rest => first_list(value).0,
+                _ => value,
+            };
+        }
+    }
+
+    /// Reads a time or number, and returns what follows its delimiter.
+    #[inline(always)]
+    fn typed<'a>(
+        &self,
+        text: &'a [u8],
+        request: &mut Request<'a>,
+        times: &mut TimeReader,
+    ) -> Option<&'a [u8]> {
+        let rest = match self.role {
+            Role::Time => {
+                let (time, rest) = times.any(text)?;
+                request.end = Some(time);
+                rest
+            }
+            Role::Status => {
+                let (status @ 0..1000, rest) = number::integer(text)? else {
+                    return None;
+                };
+                request.status = status as u16;
+                request.failed = Some((500..600).contains(&status));
+                rest
+            }
+            Role::Bytes => {
+                let (bytes, rest) =
+                    number::integer(text).or_else(|| Some((0, self.unset(text)?)))?;
+                request.bytes = Some(bytes);
+                rest
+            }
+            Role::Latency { units_per_second } => match number::millionths(text) {
+                Some((value, rest)) if units_per_second == 1 => {
+                    request.latency_micros = Some(value);
+                    rest
+                }
+                Some((value, rest)) => {
+                    request.latency_micros = Some(value / u64::from(units_per_second));
+                    rest
+                }
+                None => self.unset(text)?,
+            },
+            _ => times.any(text)?.1,
+        };
+        if self.is_backend {
+            request.backend = &text[..text.len() - rest.len()];
+        }
+        match self.extent {
+            Extent::Rest => rest
+                .first()
+                .is_none_or(u8::is_ascii_whitespace)
+                .then_some(rest),
+            _ => self.then.strip(rest),
+        }
+    }
+
+    /// What follows an unset value: `-`, or nothing at all in JSON.
+    fn unset<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let may_be_empty = matches!(self.then.bytes.first(), Some(b'"' | b',' | b'}'));
+        let marked = text.strip_prefix(b"-").or(text.strip_prefix(b"null"));
+        marked.or(may_be_empty.then_some(text))
+    }
+}
+
+impl<'a> Parts<'a> {
+    #[inline(always)]
+    fn action(&self) -> Action<'a> {
+        let (method, target) = match self.line {
+            Some(line) => {
+                let (method, rest) = span(line, |byte| byte.is_ascii_uppercase());
+                let Some(rest) = rest.strip_prefix(b" ").filter(|_| !method.is_empty()) else {
+                    return Action::Malformed;
+                };
+                (method, without_protocol(rest))
+            }
+            None => (self.method, self.target),
+        };
+        if matches!(target, b"" | b"-") {
+            return Action::Malformed;
+        }
+        Action::Http {
+            method,
+            target,
+            query: self.query,
+        }
+    }
+}
+
+#[inline(always)]
+fn without_protocol(text: &[u8]) -> &[u8] {
+    match text {
+        [target @ .., b' ', b'H', b'T', b'T', b'P', b'/', _, b'.', _]
+        | [target @ .., b' ', b'H', b'T', b'T', b'P', b'/', _] => target,
+        _ => text,
+    }
+}
+
+/// Most values are short, and a look at two words is quicker than the call to `memchr`.
+#[inline(always)]
+fn find(byte: u8, text: &[u8]) -> Option<usize> {
+    const ONES: u128 = u128::MAX / 0xFF;
+    let Some((head, tail)) = text.split_first_chunk::<16>() else {
+        return text.iter().position(|&other| other == byte);
+    };
+    let differences = u128::from_le_bytes(*head) ^ (ONES * u128::from(byte));
+    match differences.wrapping_sub(ONES) & !differences & (ONES << 7) {
+        0 => memchr(byte, tail).map(|at| at + 16),
+        zeros => Some(zeros.trailing_zeros() as usize / 8),
+    }
+}
+
+/// Whether the text ends in a backslash that is not itself escaped.
+#[inline(always)]
+fn is_escaping(text: &[u8]) -> bool {
+    text.last() == Some(&b'\\') && text.iter().rev().take_while(|&&b| b == b'\\').count() % 2 == 1
+}
+
+/// Whether the space that starts `rest` lies within a list such as `0.010 : 0.027, 0.011`.
+#[inline(always)]
+fn continues_list(value: &[u8], rest: &[u8]) -> bool {
+    value.ends_with(b",") || value.ends_with(b" :") || rest.starts_with(b" : ")
+}
+
+/// Splits after the first word or list.
+pub fn first_list(text: &[u8]) -> (&[u8], &[u8]) {
+    let mut splits = memchr::memchr_iter(b' ', text).map(|at| text.split_at(at));
+    let end = splits.find(|&(value, rest)| !continues_list(value, rest));
+    end.unwrap_or(text.split_at(text.len()))
+}
+
+/// The length of a quoted value whose opening quote has been passed.
+pub fn quoted_length(text: &[u8]) -> Option<usize> {
+    memchr::memchr_iter(b'"', text).find(|&at| !is_escaping(&text[..at]))
+}

@@ -1,0 +1,228 @@
+//! The slow log: `#` lines of `Key: value` pairs, perhaps `use db;` and `SET timestamp=…;`, then
+//! the statement and a semicolon.
+
+use memchr::{memchr, memchr_iter, memmem};
+
+use super::{lexer, opens_banner, stray_line};
+use crate::logs::number::{self, span};
+use crate::logs::parser::first_line;
+use crate::logs::time::{self, TimeReader};
+use crate::logs::{Action, Cursor, Request, Visitor};
+use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};
+
+const TIME: &[u8] = b"# Time: ";
+const USER: &[u8] = b"# User@Host: ";
+
+#[inline]
+pub fn may_start_entry(line: &[u8]) -> bool {
+    line.starts_with(USER) || matches!(line.strip_prefix(TIME), Some([b'0'..=b'9', ..]))
+}
+
+/// Reads the entry or stray line that starts `bytes`, and returns its length; zero if more may follow.
+pub fn step(
+    cursor: &mut Cursor,
+    bytes: &[u8],
+    flow: Flow,
+    times: &mut TimeReader,
+    visitor: &mut impl Visitor,
+) -> usize {
+    // An entry that fills the reader's buffer is judged by what there is of it.
+    let is_last_chance = flow == Flow::Ended || bytes.len() >= MAX_RECORD_BYTES;
+    let mut header = Header::default();
+    if may_start_entry(bytes) {
+        match header.read(bytes, flow, times) {
+            (_, false) if !is_last_chance => return 0,
+            (body, _) if header.request.latency_micros.is_some() => {
+                let Some(length) = statement_length(body, flow, is_last_chance) else {
+                    return 0;
+                };
+                let end = bytes.len() - body.len() + length;
+                let statement = body[..length].trim_ascii_end();
+                header.request.action = Action::Sql(statement);
+                header.request.record = bytes[..end].trim_ascii_end();
+                header.request.end = header.end(cursor);
+                visitor.request(&header.request);
+                cursor.in_statement = true;
+                cursor.in_long_line = flow != Flow::Ended && bytes[end - 1] != b'\n';
+                return end;
+            }
+            _ => {}
+        }
+    }
+    first_line(bytes, flow).map_or(0, |(line, rest)| {
+        stray_line(cursor, line, visitor);
+        bytes.len() - rest.len()
+    })
+}
+
+/// The length of the statement that starts `body`, with its newline; `None` if more may follow.
+#[inline]
+fn statement_length(body: &[u8], flow: Flow, is_last_chance: bool) -> Option<usize> {
+    let mut whole_lines = 0;
+    for end in memchr_iter(b'\n', body) {
+        let (before, rest) = body.split_at(end + 1);
+        if starts_next(before, rest) {
+            return Some(end + 1);
+        }
+        whole_lines = end + 1;
+    }
+    let (lines, partial) = body.split_at(whole_lines);
+    if flow == Flow::Ended {
+        return Some(body.len());
+    }
+    // Counting a finished statement at once keeps it from being late. If more of it follows after
+    // all, that is skipped.
+    let is_finished = lines.trim_ascii_end().ends_with(b";")
+        && ((flow == Flow::Paused && partial.is_empty()) || !lexer::is_cut_short(lines));
+    if is_finished {
+        Some(whole_lines)
+    } else if is_last_chance {
+        // The partial line may be the next header, unless it is long.
+        Some(if partial.len() < 4096 {
+            whole_lines
+        } else {
+            body.len()
+        })
+    } else {
+        None
+    }
+}
+
+/// Whether `rest` starts with an entry or a banner rather than with more of the statement.
+#[inline]
+fn starts_next(before: &[u8], rest: &[u8]) -> bool {
+    let line = || &rest[..memchr(b'\n', rest).unwrap_or(rest.len())];
+    let is_closed = before.trim_ascii_end().ends_with(b";");
+    if !may_start_entry(rest) {
+        return is_closed && opens_banner(line());
+    }
+    // Without the semicolon, the last entry was cut short or this is a comment.
+    is_closed || (rest.starts_with(USER) && line().contains(&b'['))
+}
+
+#[derive(Default)]
+struct Header<'a> {
+    request: Request<'a>,
+    /// From an ISO `# Time:`, which is always the end.
+    exact_end: Option<Timestamp>,
+    /// From a `# Time:` in local time without a zone.
+    local_time: Option<Timestamp>,
+    set_timestamp: Option<Timestamp>,
+    is_mariadb: bool,
+}
+
+impl<'a> Header<'a> {
+    /// Returns the bytes after the header, and whether it is sure that the header ends there.
+    #[inline]
+    fn read(&mut self, bytes: &'a [u8], flow: Flow, times: &mut TimeReader) -> (&'a [u8], bool) {
+        let mut rest = bytes;
+        let mut has_user = false;
+        while rest.first().is_none_or(|&first| first == b'#') {
+            let Some((line, after)) = first_line(rest, flow) else {
+                return (rest, false);
+            };
+            let is_first = rest.len() == bytes.len();
+            if let Some(stamp) = line.strip_prefix(TIME).filter(|_| is_first) {
+                self.exact_end = times.calendar(stamp).map(|(time, _)| time);
+                if self.exact_end.is_none() {
+                    self.local_time = time::short_date(stamp).map(|(time, _)| time);
+                }
+            } else if line.starts_with(USER) && !has_user {
+                has_user = true;
+                self.read_user(line);
+            } else if may_start_entry(line) || line.starts_with(b"# admin") {
+                return (rest, true);
+            } else if !line.starts_with(b"# explain:") {
+                self.read_pairs(line);
+            }
+            rest = after;
+        }
+        self.read_session(rest, flow)
+    }
+
+    /// MySQL ends the line with `Id: 5`.
+    #[inline]
+    fn read_user(&mut self, line: &'a [u8]) {
+        let digits = line.iter().rev().take_while(|byte| byte.is_ascii_digit());
+        self.request.client = &line[line.len() - digits.count()..];
+    }
+
+    #[inline]
+    fn read_pairs(&mut self, line: &'a [u8]) {
+        let request = &mut self.request;
+        for colon in memchr_iter(b':', line) {
+            let (key, value) = (&line[..colon], line.get(colon + 2..).unwrap_or_default());
+            let integer = || number::integer(value).map(|(value, _)| value);
+            let word = || span(value, |byte| byte != b' ').0;
+            if key.ends_with(b" Query_time") {
+                request.latency_micros = number::millionths(value).map(|(micros, _)| micros);
+            } else if key.ends_with(b" Bytes_sent") {
+                request.bytes = integer();
+            } else if key.ends_with(b" Thread_id") {
+                request.client = word();
+            } else if key.ends_with(b" Schema") {
+                request.schema = word();
+            } else if key.ends_with(b" QC_hit") {
+                self.is_mariadb = true;
+            } else if key.ends_with(b" Errno") || key.ends_with(b" Last_errno") {
+                request.failed = integer().map(|number| number != 0);
+            } else if key.ends_with(b" Log_slow_rate_limit") {
+                request.weight = integer().and_then(|n| n.try_into().ok()).unwrap_or(0);
+            }
+        }
+    }
+
+    /// Passes `use db;` and `SET timestamp=…;`. Either is the statement itself if it comes last.
+    #[inline]
+    fn read_session(&mut self, mut rest: &'a [u8], flow: Flow) -> (&'a [u8], bool) {
+        if let Some(name) = rest.strip_prefix(b"use ") {
+            let Some((name, after)) = first_line(name, flow) else {
+                return (rest, false);
+            };
+            if after.len() < USER.len() && memchr(b'\n', after).is_none() {
+                return (rest, false);
+            }
+            if may_start_entry(after) {
+                return (rest, true);
+            }
+            let name = name.strip_prefix(b"`").unwrap_or(name);
+            self.request.schema = span(name, |byte| !b"`;".contains(&byte)).0;
+            rest = after;
+        }
+        if rest.starts_with(b"SET ") {
+            let Some((line, after)) = first_line(rest, flow) else {
+                return (rest, false);
+            };
+            if let Some(value) = timestamp_setting(&line[4..]) {
+                let micros = number::millionths(value).and_then(|(n, _)| n.try_into().ok());
+                self.set_timestamp = micros.map(Timestamp::from_micros);
+                rest = after;
+            }
+        }
+        (rest, true)
+    }
+
+    /// MariaDB stamps the start in the releases that report `Bytes_sent`; other servers' `SET
+    /// timestamp` is the end unless they also write an exact one.
+    #[inline]
+    fn end(&self, cursor: &mut Cursor) -> Option<Timestamp> {
+        let stamp = self.exact_end.or(self.set_timestamp).or(self.local_time);
+        cursor.time = stamp.or(cursor.time);
+        let stamps_start = self.is_mariadb && self.request.bytes.is_some();
+        let duration = self.request.latency_micros.filter(|_| stamps_start);
+        let micros = cursor.time?.micros();
+        let end = micros.saturating_add_unsigned(duration.unwrap_or(0));
+        Some(Timestamp::from_micros(end))
+    }
+}
+
+/// The value in `timestamp=5;` or `last_insert_id=1,insert_id=2,timestamp=5;`.
+#[inline]
+fn timestamp_setting(settings: &[u8]) -> Option<&[u8]> {
+    settings.strip_prefix(b"timestamp=").or_else(|| {
+        let has_ids =
+            settings.starts_with(b"insert_id=") || settings.starts_with(b"last_insert_id=");
+        let at = memmem::find(settings, b",timestamp=").filter(|_| has_ids)?;
+        Some(&settings[at + b",timestamp=".len()..])
+    })
+}

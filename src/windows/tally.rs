@@ -1,0 +1,195 @@
+//! One open window.
+
+use super::Counted;
+use crate::logs::Request;
+use crate::templates::{Slot, Templater};
+use crate::types::{Latency, Template, TemplateCount, Timestamp, Window};
+
+/// Lines that alternate between windows repeat a slot in a tally. Past this many entries they are merged.
+const MERGE_AT: usize = 1 << 15;
+const SPARE_LISTS: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Count {
+    slot: Slot,
+    served: u32,
+    rejected: u32,
+}
+
+pub struct Tally {
+    /// All but the requests that are still in `counts`.
+    window: Window,
+    counts: Vec<Count>,
+    pub backends: Vec<(String, Window)>,
+}
+
+/// Remembers where each slot was last counted, so that the next request needs no search, and keeps
+/// the lists of closed tallies for new ones.
+#[derive(Default)]
+pub struct Places {
+    by_slot: Vec<u32>,
+    spare: Vec<Vec<Count>>,
+}
+
+impl Places {
+    pub fn open(&mut self, start: Timestamp, seconds: u32) -> Tally {
+        Tally {
+            window: Window::unknown(start, seconds),
+            counts: self.spare.pop().unwrap_or_default(),
+            backends: Vec::new(),
+        }
+    }
+
+    pub fn settle(&mut self, tally: &mut Tally, templater: &mut Templater) {
+        add_templates(&mut tally.window, &tally.counts, |slot| {
+            templater.template(slot)
+        });
+        tally.counts.clear();
+    }
+
+    pub fn close(&mut self, mut tally: Tally, templater: &mut Templater) -> Counted {
+        self.settle(&mut tally, templater);
+        if self.spare.len() < SPARE_LISTS {
+            self.spare.push(tally.counts);
+        }
+        Counted {
+            window: tally.window,
+            amendment: false,
+            backends: tally.backends,
+        }
+    }
+}
+
+fn add_templates(
+    window: &mut Window,
+    counts: &[Count],
+    mut template: impl FnMut(Slot) -> Template,
+) {
+    window.templates.reserve_exact(counts.len());
+    window
+        .templates
+        .extend(counts.iter().map(|count| TemplateCount {
+            template: template(count.slot),
+            served: count.served,
+            rejected: count.rejected,
+        }));
+    window.sort_templates();
+}
+
+impl From<Counted> for Tally {
+    fn from(counted: Counted) -> Self {
+        Self {
+            window: counted.window,
+            counts: Vec::new(),
+            backends: counted.backends,
+        }
+    }
+}
+
+impl Tally {
+    pub fn start(&self) -> Timestamp {
+        self.window.start
+    }
+
+    /// An empty window for the same time.
+    pub fn blank(&self) -> Window {
+        Window::unknown(self.window.start, self.window.seconds)
+    }
+
+    pub fn requests(&self) -> u64 {
+        let total = |count: &Count| u64::from(count.served) + u64::from(count.rejected);
+        self.window.requests() + self.counts.iter().map(total).sum::<u64>()
+    }
+
+    #[inline]
+    pub fn count(&mut self, request: &Request<'_>, slot: Slot, weight: u32, places: &mut Places) {
+        let hint = places.by_slot.get(slot.index()).map(|&at| at as usize);
+        let is_current = |&at: &usize| self.counts.get(at).is_some_and(|count| count.slot == slot);
+        let at = hint
+            .filter(is_current)
+            .unwrap_or_else(|| self.add_slot(slot, places));
+        let count = &mut self.counts[at];
+        let total = if request.is_rejected() {
+            &mut count.rejected
+        } else {
+            &mut count.served
+        };
+        *total = total.saturating_add(weight);
+        add_totals(&mut self.window, request, weight);
+    }
+
+    fn add_slot(&mut self, slot: Slot, places: &mut Places) -> usize {
+        if self.counts.len() >= MERGE_AT {
+            self.counts.sort_unstable_by_key(|count| count.slot);
+            self.counts.dedup_by(|next, kept| {
+                let same = next.slot == kept.slot;
+                if same {
+                    kept.served = kept.served.saturating_add(next.served);
+                    kept.rejected = kept.rejected.saturating_add(next.rejected);
+                }
+                same
+            });
+        }
+        if places.by_slot.len() <= slot.index() {
+            places.by_slot.resize(slot.index() + 1, 0);
+        }
+        places.by_slot[slot.index()] = self.counts.len() as u32;
+        self.counts.push(Count {
+            slot,
+            served: 0,
+            rejected: 0,
+        });
+        self.counts.len() - 1
+    }
+
+    /// Takes over the requests of a tally for another time.
+    pub fn absorb(&mut self, other: Self) {
+        self.window.merge(&other.window);
+        self.counts.extend(other.counts);
+        for (name, window) in other.backends {
+            let known = self.backends.iter().position(|(known, _)| *known == name);
+            let at = known.unwrap_or_else(|| {
+                self.backends.push((name, self.blank()));
+                self.backends.len() - 1
+            });
+            self.backends[at].1.merge(&window);
+        }
+    }
+
+    /// What has been counted so far.
+    pub fn peek(&self, templater: &Templater) -> Counted {
+        let mut window = self.window.clone();
+        add_templates(&mut window, &self.counts, |slot| templater.peek(slot));
+        Counted {
+            window,
+            amendment: false,
+            backends: self.backends.clone(),
+        }
+    }
+}
+
+/// Adds all that a window holds of a request, but for its template.
+#[inline(always)]
+pub fn add_totals(window: &mut Window, request: &Request<'_>, weight: u32) {
+    let add = |total: &mut u64, value: u64| {
+        *total = total.saturating_add(value.saturating_mul(weight.into()));
+    };
+    if let Some(failed) = request.failed {
+        add(window.errors.get_or_insert(0), failed.into());
+    }
+    if let Some(bytes) = request.bytes {
+        add(window.bytes.get_or_insert(0), bytes);
+    }
+    if let Some(micros) = request.latency_micros.filter(|_| !request.is_upgrade()) {
+        let latency = window.latency.get_or_insert_default();
+        add(&mut latency.sum_micros, micros);
+        let bucket = Latency::bucket(micros);
+        match latency
+            .buckets
+            .binary_search_by_key(&bucket, |entry| entry.0)
+        {
+            Ok(at) => latency.buckets[at].1 = latency.buckets[at].1.saturating_add(weight),
+            Err(at) => latency.buckets.insert(at, (bucket, weight)),
+        }
+    }
+}
