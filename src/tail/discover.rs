@@ -41,7 +41,7 @@ impl<C: Clone + Default> Tailer<C> {
         for candidate in candidates {
             if from_start && candidate.is_listed {
                 // An error shows in the scan that follows.
-                let _ = self.adopt(&candidate);
+                let _ = self.adopt(&candidate, &[]);
                 continue;
             }
             if candidate.is_rotated() {
@@ -74,7 +74,7 @@ impl<C: Clone + Default> Tailer<C> {
         directories.for_each(|directory| listing.add_directory(directory));
         let has_moved = self.scanned.is_none() || listing.directories != self.listing.directories;
         let mut problems = BTreeSet::from_iter(std::mem::take(&mut listing.problems));
-        self.listing = listing;
+        problems.extend(std::mem::replace(&mut self.listing, listing).problems);
 
         let mut candidates = self.candidates(has_moved);
         if has_moved {
@@ -85,7 +85,7 @@ impl<C: Clone + Default> Tailer<C> {
         }
         candidates.retain(|candidate| !self.dismissed.contains(&candidate.stat));
         for candidate in &candidates {
-            match self.adopt(candidate) {
+            match self.adopt(candidate, &candidates) {
                 // A compressed file is read once, even if that fails half way.
                 Ok(true) if compression(&candidate.path).is_none() => {}
                 Ok(_) => {
@@ -149,7 +149,8 @@ impl<C: Clone + Default> Tailer<C> {
         candidates.retain(|c| {
             compression(&c.path).is_none() || !plain.contains(&c.path.with_extension(""))
         });
-        candidates.sort_by_key(|c| (!c.is_rotated(), c.stat.modified));
+        // A copy is recognised by its original, so that must be open first.
+        candidates.sort_by_key(|c| (c.is_rotated(), c.stat.modified));
         candidates
     }
 
@@ -189,8 +190,8 @@ impl<C: Clone + Default> Tailer<C> {
         })
     }
 
-    /// Starts reading a file unless it holds nothing new.
-    fn adopt(&mut self, candidate: &Candidate) -> io::Result<bool> {
+    /// Starts reading a file, or returns `false` if it holds nothing new as long as it stays as it is.
+    fn adopt(&mut self, candidate: &Candidate, all: &[Candidate]) -> io::Result<bool> {
         if self.is_open(candidate.stat.id) {
             return Ok(true);
         }
@@ -208,7 +209,14 @@ impl<C: Clone + Default> Tailer<C> {
         if self.is_open(id) {
             return Ok(true);
         }
-        let bookmark = match self.continued_by(candidate, &content, id) {
+        let continued = self.continued_by(candidate, &content, id, all);
+        let is_known = continued.is_some_and(|index| {
+            self.closed[index].id == Some(id) && self.closed[index].offset() > 0
+        });
+        if !is_known && self.copies_open_file(candidate, &content) {
+            return Ok(true);
+        }
+        let bookmark = match continued {
             Some(index) if is_exhausted(&self.closed[index], candidate, &content) => {
                 return Ok(false);
             }
@@ -263,12 +271,19 @@ impl<C: Clone + Default> Tailer<C> {
     }
 
     /// The closed file whose bytes the candidate holds: the same inode, or else the longest match.
-    fn continued_by(&self, candidate: &Candidate, content: &Content, id: FileId) -> Option<usize> {
+    fn continued_by(
+        &self,
+        candidate: &Candidate,
+        content: &Content,
+        id: FileId,
+        all: &[Candidate],
+    ) -> Option<usize> {
         let could_be = |bookmark: &Bookmark<C>| {
             // Under the log's own name, another inode is another file, unless the whole
             // filesystem was restored or moved while this one was sought.
-            let is_sought = !bookmark.finished && bookmark.id.is_some();
-            let is_kin = bookmark.log == candidate.log && (candidate.is_rotated() || is_sought);
+            let is_gone = |id| !all.iter().any(|other| other.stat.id == id);
+            let is_sought = || !bookmark.finished && bookmark.id.is_some_and(is_gone);
+            let is_kin = bookmark.log == candidate.log && (candidate.is_rotated() || is_sought());
             bookmark.id == Some(id) || is_kin
         };
         let is_evidence = |bookmark: &Bookmark<C>| {
@@ -279,8 +294,7 @@ impl<C: Clone + Default> Tailer<C> {
         let closed = self.closed.iter().enumerate();
         let matches = closed.filter(|(_, b)| could_be(b) && is_evidence(b) && b.fits(content));
         let best = matches.max_by_key(|(_, b)| (b.offset(), b.id == Some(id)))?;
-        let is_same_file = best.1.id == Some(id) && best.1.head.length > 0;
-        (is_same_file || !self.copies_open_file(candidate, content)).then_some(best.0)
+        Some(best.0)
     }
 
     /// Whether a file that continues none is to be read from its start.
@@ -294,10 +308,7 @@ impl<C: Clone + Default> Tailer<C> {
                 && bookmark.head.length == FINGERPRINT_BYTES
                 && bookmark.head.is_in(content)
         });
-        candidate.is_wanted
-            && candidate.stat.modified > self.horizon
-            && !is_short_copy
-            && !self.copies_open_file(candidate, content)
+        candidate.is_wanted && candidate.stat.modified > self.horizon && !is_short_copy
     }
 
     fn copies_open_file(&self, candidate: &Candidate, content: &Content) -> bool {

@@ -194,7 +194,10 @@ impl<C: Clone + Default> Tailer<C> {
                 self.dismissed.clear();
                 self.names_changed();
             }
-            Step::Failed(error) => self.report(Problem::new(&bookmark.log, &error)),
+            Step::Failed(error) => self
+                .listing
+                .problems
+                .push(Problem::new(&bookmark.log, &error)),
             _ => {}
         }
         bookmark.closed = now;

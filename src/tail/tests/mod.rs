@@ -188,7 +188,15 @@ impl Scene {
         let mut seen = self.sink.lines.clone();
         seen.sort_by_key(number);
         let seen_numbers: Vec<_> = seen.iter().map(|line| number(line).unwrap_or(0)).collect();
-        assert_eq!(seen_numbers, Vec::from_iter(numbers.clone()));
+        let times = |number: &u32| {
+            seen_numbers.partition_point(|n| n <= number)
+                - seen_numbers.partition_point(|n| n < number)
+        };
+        let wrong = numbers
+            .clone()
+            .map(|number| (number, times(&number)))
+            .filter(|(_, times)| *times != 1);
+        assert_eq!(Vec::from_iter(wrong.take(30)), [], "(line, times seen)");
         assert_eq!(seen, Vec::from_iter(numbers.map(line)));
     }
 }

@@ -49,6 +49,7 @@ fn a_compressed_file_is_not_read_again_and_its_original_is_closed() {
         scene.pack("access.log.1", "gz");
         scene.wait(1);
         scene.remove("access.log.1");
+        scene.wait(1);
         scene.wait(5);
         assert_eq!(scene.tailer().open_files(), 1);
         scene.assert_seen(1..=30);
