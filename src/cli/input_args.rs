@@ -1,18 +1,31 @@
 //! The input of the commands that learn from the past: logs with metrics, or a bare series.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
 
+use super::log_args::LogArgs;
+use super::output;
 use crate::input::csv::{Series, infer_capacity};
+use crate::input::logs::{self, read_logs};
+use crate::input::widen_if_sparse;
 use crate::types::Window;
 
+const MAX_CSV_BYTES: u64 = 512 << 20;
+
 #[derive(clap::Args, Clone, Debug)]
-#[command(next_help_heading = "Input")]
+#[command(next_help_heading = "Input", group(ArgGroup::new("input").required(true)))]
 pub struct InputArgs {
+    /// Logs of one service: plain, .gz, .zst, or - for standard input
+    #[arg(long = "log", value_name = "LOG", num_args = 1.., group = "input")]
+    pub logs: Vec<PathBuf>,
+    /// A CSV file with the CPU that served those logs. Only its time range is used
+    #[arg(long, value_name = "CSV", conflicts_with = "series")]
+    pub metrics: Option<PathBuf>,
     /// A CSV file of times and values, to be used without a log
-    #[arg(long, value_name = "CSV", required = true)]
+    #[arg(long, value_name = "CSV", group = "input")]
     pub series: Option<PathBuf>,
     /// The CSV's column [default: cpu, or the only one]
     #[arg(long, value_name = "NAME")]
@@ -20,9 +33,8 @@ pub struct InputArgs {
     /// The ceiling of that column, in its own units [default: inferred from the values]
     #[arg(long, value_name = "VALUE", value_parser = positive)]
     pub capacity: Option<f32>,
-    /// Seconds in a window
-    #[arg(long)]
-    pub window: Option<u32>,
+    #[command(flatten)]
+    pub log_args: LogArgs,
 }
 
 /// What a command learns from.
@@ -42,37 +54,128 @@ pub struct Input {
 }
 
 impl InputArgs {
+    /// Says on stderr what it recognised or assumed.
     pub fn load(&self) -> Result<Input> {
-        let path = self.series.as_ref().context("no series")?;
-        let mut bytes = Vec::new();
-        let mut file =
-            std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        match path.extension().is_some_and(|extension| extension == "zst") {
-            true => bytes = zstd::decode_all(file)?,
-            false => _ = file.read_to_end(&mut bytes)?,
+        match (&self.series, &self.metrics) {
+            (Some(series), _) => self.load_series(series),
+            (None, Some(metrics)) => self.load_logs_with(metrics),
+            (None, None) => self.load_logs_alone(),
         }
+    }
+
+    fn load_series(&self, path: &Path) -> Result<Input> {
+        let (series, capacity) = self.read_csv(path, self.log_args.window)?;
+        let windows = series.windows(series.span().0, self.window_for(&series)?, capacity);
+        Ok(Input {
+            is_series: true,
+            ..self.input(path, windows, Some(capacity))
+        })
+    }
+
+    fn load_logs_with(&self, metrics: &Path) -> Result<Input> {
+        let (series, capacity) = self.read_csv(metrics, None)?;
+        let seconds = self.window_for(&series)?;
+        let windows = series.join(self.read_logs(seconds)?, seconds, capacity);
+        let windows = windows.with_context(|| metrics.display().to_string())?;
+        Ok(self.input(&self.logs[0], windows, Some(capacity)))
+    }
+
+    fn load_logs_alone(&self) -> Result<Input> {
+        ensure!(
+            self.column.is_none() && self.capacity.is_none(),
+            "--column and --capacity describe a CSV file: add --metrics CSV"
+        );
+        let mut windows = self.read_logs(self.log_args.settings().window_seconds)?;
+        if self.log_args.window.is_none()
+            && let Some(wider) = widen_if_sparse(&windows)
+        {
+            tracing::info!(
+                "the log is sparse, so windows are {} s wide; --window sets another width",
+                wider[0].seconds
+            );
+            windows = wider;
+        }
+        tracing::info!("there is no CPU data: --metrics CSV adds it");
+        Ok(self.input(&self.logs[0], windows, None))
+    }
+
+    fn read_logs(&self, window_seconds: u32) -> Result<Vec<Window>> {
+        let mut settings = self.log_args.settings();
+        settings.window_seconds = window_seconds;
+        let recording = read_logs(&self.logs, &settings, &output::progress("reading"))?;
+        let (events, unparsed) = (recording.totals.events, recording.totals.unparsed);
+        ensure!(
+            !recording.windows.is_empty(),
+            "{}: the log has no requests",
+            self.logs[0].display()
+        );
+        tracing::info!(
+            "read {events} requests as {}, and left out {unparsed} unparsed lines",
+            recording.format
+        );
+        recording
+            .format
+            .notes
+            .iter()
+            .for_each(|note| tracing::info!("{note}"));
+        Ok(recording.windows)
+    }
+
+    fn read_csv(&self, path: &Path, row_seconds: Option<u32>) -> Result<(Series, f32)> {
+        let (name, mut bytes) = (path.display(), Vec::new());
+        let read = logs::open(path)?
+            .take(MAX_CSV_BYTES)
+            .read_to_end(&mut bytes);
+        let length = read.with_context(|| format!("cannot read {name}"))? as u64;
+        ensure!(
+            length < MAX_CSV_BYTES,
+            "{name}: a CSV file may hold at most {} MiB",
+            MAX_CSV_BYTES >> 20
+        );
         let series = Series::parse(
             &String::from_utf8_lossy(&bytes),
             self.column.as_deref(),
-            self.window,
+            row_seconds,
         );
-        let series = series.with_context(|| path.display().to_string())?;
-        let capacity = self
-            .capacity
-            .unwrap_or_else(|| infer_capacity(series.highest(), series.is_percent));
-        let window_seconds = self.window.unwrap_or(series.step_seconds);
-        Ok(Input {
-            windows: series.windows(series.span().0, window_seconds, capacity),
-            window_seconds,
-            is_series: true,
+        let series = series.with_context(|| name.to_string())?;
+        let (start, end) = series.span();
+        tracing::info!(
+            "read column {:?}, every {} s from {start} to {end}",
+            series.column,
+            series.step_seconds
+        );
+        let capacity = self.capacity.unwrap_or_else(|| {
+            let inferred = infer_capacity(series.highest(), series.is_percent);
+            tracing::info!("its capacity is taken to be {inferred}; --capacity sets another");
+            inferred
+        });
+        Ok((series, capacity))
+    }
+
+    fn window_for(&self, series: &Series) -> Result<u32> {
+        let step = series.step_seconds;
+        let seconds = self.log_args.window.unwrap_or(step);
+        // Narrower windows would repeat each value, and flatter every forecast.
+        ensure!(
+            seconds >= step,
+            "--window {seconds} is narrower than the {step} s between the rows of the CSV file"
+        );
+        Ok(seconds)
+    }
+
+    fn input(&self, path: &Path, windows: Vec<Window>, capacity: Option<f32>) -> Input {
+        Input {
+            window_seconds: windows[0].seconds,
+            windows,
+            is_series: false,
             name: path
                 .file_name()
                 .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned(),
-            capacity: Some(capacity.into()),
-            capacity_is_inferred: self.capacity.is_none(),
-        })
+            capacity: capacity.map(f64::from),
+            capacity_is_inferred: capacity.is_some() && self.capacity.is_none(),
+        }
     }
 }
 

@@ -17,7 +17,7 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 pub struct Problem {
     pub path: PathBuf,
     pub kind: io::ErrorKind,
-    reason: String,
+    pub reason: String,
 }
 
 impl Problem {

@@ -9,3 +9,6 @@ mod timeline;
 pub use layout::Layout;
 pub use series::{Series, infer_capacity, typical_step};
 pub use timeline::Timeline;
+
+#[cfg(test)]
+mod tests;
