@@ -3,6 +3,7 @@
 mod layout;
 mod number;
 mod series;
+mod table;
 mod time;
 mod timeline;
 

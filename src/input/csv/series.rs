@@ -115,24 +115,40 @@ impl Series {
     }
 }
 
-/// The median of the seconds between distinct times, which are in order.
+/// The seconds at which rows were meant to come, given their times in order.
 pub fn typical_step(times: &[Timestamp]) -> f64 {
     let steps = times.windows(2).map(|pair| pair[1].seconds_since(pair[0]));
-    let mut steps: Vec<f64> = steps.filter(|&step| step > 0.0).collect();
+    let mut steps: Vec<f64> = steps
+        .filter(|&step| step > 0.0)
+        .map(without_jitter)
+        .collect();
     steps.sort_unstable_by(f64::total_cmp);
-    steps
-        .get(steps.len().saturating_sub(1) / 2)
-        .copied()
+    // Extra rows between the regular ones shift the median, but not the commonest step.
+    let runs = steps
+        .chunk_by(|a, b| a == b)
+        .filter(|run| run.len() > 1 && run.len() * 4 >= steps.len());
+    let regular = runs
+        .min_by_key(|run| std::cmp::Reverse(run.len()))
+        .map(|run| run[0]);
+    regular
+        .or(steps.get(steps.len().saturating_sub(1) / 2).copied())
         .unwrap_or(1.0)
+}
+
+fn without_jitter(step: f64) -> f64 {
+    let round = [60.0, 5.0, 1.0].map(|unit| (step / unit).round() * unit);
+    round
+        .into_iter()
+        .find(|round| (round - step).abs() <= 0.03 * step)
+        .unwrap_or(step)
 }
 
 /// A ceiling for values in unknown units: 1 for fractions, 100 for percentages, else the highest.
 pub fn infer_capacity(highest: f64, is_percent: bool) -> f32 {
-    // Accounting by ticks overshoots a little.
-    let reached = highest / 1.05;
-    let capacity = if is_percent || (16.0..=100.0).contains(&reached) {
-        (reached / 100.0).ceil().max(1.0) * 100.0
-    } else if reached <= 1.0 {
+    // Accounting overshoots a little, and a boosted clock more.
+    let capacity = if is_percent || (16.0..=110.0).contains(&highest) {
+        (highest / 100.0 - 0.25).ceil().max(1.0) * 100.0
+    } else if highest <= 1.1 {
         1.0
     } else {
         highest.ceil()

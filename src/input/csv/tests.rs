@@ -55,6 +55,23 @@ fn a_gap_is_missing_rather_than_zero_and_years_cost_nothing() {
 }
 
 #[test]
+fn extra_rows_and_jitter_do_not_change_the_step() {
+    let times =
+        [0, 34, 300, 390, 601, 700, 900, 1200, 1499, 1800, 2101].map(Timestamp::from_seconds);
+    assert_eq!(typical_step(&times), 300.0);
+}
+
+#[test]
+fn a_bare_column_takes_its_step_from_the_user() {
+    let series = Series::parse("2\n1\n3\n", None, Some(300)).unwrap();
+    let windows = series.windows(series.span().0, series.step_seconds, 4.0);
+    let rows = windows
+        .iter()
+        .map(|w| (w.start.seconds(), w.cpu.unwrap().used));
+    assert_eq!(Vec::from_iter(rows), [(0, 2.0), (300, 1.0), (600, 3.0)]);
+}
+
+#[test]
 fn rows_within_a_second_are_averaged() {
     let text = "t,cpu\n1768471200.0,1\n1768471200.5,2\n1768471201.0,3\n1768471201.5,5\n";
     assert_eq!(read(text, None).unwrap(), [(0, Some(1.5)), (1, Some(4.0))]);
@@ -90,7 +107,7 @@ fn what_cannot_be_read_is_named() {
             "line 3: \"noon\" is not a time",
         ),
         ("t,cpu\n1,0,5\n2,0,7\n", "line 2: it has 3 fields"),
-        ("t;cpu\n1;1,234\n2;7\n", "decimals or thousands"),
+        ("t\tcpu\n1\t1,234\n2\t7\n", "decimals or thousands"),
         ("t,cpu\n01/02/2026 10:00,1\n", "the day or the month"),
     ] {
         assert!(error(text).contains(cause), "{text:?}: {}", error(text));
@@ -120,7 +137,7 @@ fn capacity_is_inferred_from_the_units() {
     let inferred = [
         (1.004, false),
         (3.7, false),
-        (92.0, false),
+        (105.1, false),
         (3.7, true),
         (380.0, true),
         (6034.7, false),
