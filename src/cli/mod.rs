@@ -22,7 +22,9 @@ pub mod daemon_args;
 pub mod input_args;
 pub mod log_args;
 pub mod output;
+pub mod predictions;
 pub mod remote_args;
+pub mod service_args;
 pub mod train_args;
 
 use std::io::ErrorKind;

@@ -172,7 +172,7 @@ pub struct Forecast {
 }
 
 /// How recent forecasts of one target and horizon turned out.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Score {
     pub target: Target,
     pub horizon_seconds: u32,
@@ -184,7 +184,7 @@ pub struct Score {
 }
 
 /// Signs that the trained model no longer fits, each smoothed over recent windows.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Drift {
     /// How many windows under this model the figures rest on.
     pub windows: u32,
@@ -196,7 +196,7 @@ pub struct Drift {
     pub cost_ratio: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TemplateCost {
     pub template: Template,
     /// CPU-seconds for one request.

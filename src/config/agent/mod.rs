@@ -1,10 +1,15 @@
 //! The `[agent]` table.
 
+mod service;
+
+pub use service::ServiceConfig;
+
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
 use super::Places;
+use crate::models::Device;
 use crate::rpc::Address;
 
 #[derive(Clone, Deserialize)]
@@ -19,7 +24,10 @@ pub struct AgentConfig {
     pub token_file: Option<PathBuf>,
     pub haproxy: Option<Address>,
     pub orca: Option<Address>,
+    pub balancer_service: Option<String>,
+    pub device: Device,
     pub spool_megabytes: u32,
+    pub service: Vec<ServiceConfig>,
 }
 
 impl Default for AgentConfig {
@@ -34,7 +42,10 @@ impl Default for AgentConfig {
             token_file: None,
             haproxy: None,
             orca: None,
+            balancer_service: None,
+            device: Device::Auto,
             spool_megabytes: 256,
+            service: Vec::new(),
         }
     }
 }

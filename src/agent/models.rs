@@ -1,0 +1,208 @@
+//! Which trained model each service runs: the aggregator's choice, or else the config's.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use crossbeam_channel::Sender;
+
+use super::forecasting::Event;
+use super::reading::Order;
+use crate::config::agent::{AgentConfig, ServiceConfig};
+use crate::daemon::StateDir;
+use crate::models::{Device, Model};
+use crate::rpc::proto;
+
+pub struct Models {
+    state: StateDir,
+    slots: Vec<Slot>,
+    events: Sender<Event>,
+    orders: Sender<Order>,
+}
+
+struct Slot {
+    service: ServiceConfig,
+    device: Device,
+    configured: Option<Arc<Model>>,
+    /// The version that came from the aggregator and is in use; empty if none.
+    installed: String,
+    assigned: String,
+}
+
+impl Slot {
+    fn file(&self) -> String {
+        format!("{}.model", self.service.name)
+    }
+
+    fn verified(&self, file: &[u8]) -> Result<Arc<Model>> {
+        let model = Model::from_bytes(file)?.on(self.device)?;
+        let (theirs, ours) = (model.window_seconds(), self.service.window_seconds);
+        ensure!(
+            theirs == ours,
+            "it was trained on {theirs}-second windows, and the service has {ours}-second ones"
+        );
+        Ok(Arc::new(model))
+    }
+
+    fn read(&self, path: &Path) -> Result<Arc<Model>> {
+        let read = || self.verified(&std::fs::read(path)?);
+        read().with_context(|| format!("cannot use the model {}", path.display()))
+    }
+}
+
+impl Models {
+    /// Starts each service on the model that it last had. Without an aggregator, the config's comes first.
+    pub fn load(
+        state: &StateDir,
+        config: &AgentConfig,
+        events: Sender<Event>,
+        orders: Sender<Order>,
+    ) -> Result<Self> {
+        config.device.open()?;
+        let has_aggregator = !config.aggregators.is_empty();
+        let mut models = Self {
+            state: state.clone(),
+            slots: Vec::new(),
+            events,
+            orders,
+        };
+        for (index, service) in config.service.iter().enumerate() {
+            let mut slot = Slot {
+                service: service.clone(),
+                device: config.device,
+                configured: None,
+                installed: String::new(),
+                assigned: String::new(),
+            };
+            slot.configured = service
+                .model
+                .as_deref()
+                .map(|path| slot.read(path))
+                .transpose()?;
+            let kept = if has_aggregator || slot.configured.is_none() {
+                models.kept(&slot)
+            } else {
+                None
+            };
+            slot.installed = kept.as_ref().map_or("", |model| model.version()).to_owned();
+            slot.assigned = slot.installed.clone();
+            models.slots.push(slot);
+            models.switch(index, kept);
+        }
+        Ok(models)
+    }
+
+    fn kept(&self, slot: &Slot) -> Option<Arc<Model>> {
+        let path = Some(self.state.path().join(slot.file())).filter(|path| path.exists())?;
+        let report = |error: &anyhow::Error| match self.state.set_aside(&slot.file()) {
+            Ok(kept) => tracing::error!(
+                "{error:#}; it is kept as {}, and forecasting goes on without it",
+                kept.display()
+            ),
+            Err(_) => tracing::error!("{error:#}; forecasting goes on without it"),
+        };
+        slot.read(&path).inspect_err(report).ok()
+    }
+
+    pub async fn assign(&mut self, assignment: proto::Assignment) {
+        let proto::Assignment {
+            service,
+            model,
+            history_seconds,
+            needed_seconds,
+        } = assignment;
+        let Some(index) = self
+            .slots
+            .iter()
+            .position(|slot| slot.service.name == service)
+        else {
+            return;
+        };
+        self.events
+            .send(Event::Progress {
+                service: index,
+                history_seconds,
+                needed_seconds,
+            })
+            .ok();
+        let slot = &mut self.slots[index];
+        slot.assigned = model;
+        if slot.assigned.is_empty() && !slot.installed.is_empty() {
+            tracing::info!(
+                "{service}: the aggregator has withdrawn model {}",
+                slot.installed
+            );
+            slot.installed.clear();
+            tokio::fs::remove_file(self.state.path().join(slot.file()))
+                .await
+                .ok();
+            self.switch(index, None);
+        }
+    }
+
+    /// A model that has been assigned and is not yet here.
+    pub fn wanted(&self) -> Option<proto::FetchModelRequest> {
+        let slot = self
+            .slots
+            .iter()
+            .find(|slot| slot.assigned != slot.installed)?;
+        Some(proto::FetchModelRequest {
+            group: slot.service.group().to_owned(),
+            version: slot.assigned.clone(),
+        })
+    }
+
+    pub async fn install(
+        &mut self,
+        wanted: &proto::FetchModelRequest,
+        file: Vec<u8>,
+    ) -> Result<()> {
+        let waiting =
+            |slot: &Slot| slot.assigned == wanted.version && slot.installed != wanted.version;
+        let index = self
+            .slots
+            .iter()
+            .position(waiting)
+            .context("no service waits for it")?;
+        let slot = &mut self.slots[index];
+        let model = slot.verified(&file)?;
+        ensure!(
+            model.version() == wanted.version,
+            "the aggregator sent {} instead",
+            model.version()
+        );
+
+        let (state, name) = (self.state.clone(), slot.file());
+        if let Err(error) = tokio::task::spawn_blocking(move || state.replace(&name, &file)).await?
+        {
+            tracing::warn!("cannot save {} for the next start: {error}", slot.file());
+        }
+        slot.installed = wanted.version.clone();
+        self.switch(index, Some(model));
+        Ok(())
+    }
+
+    /// Sending fails only once the threads have stopped, and then there is nothing to switch.
+    fn switch(&self, service: usize, model: Option<Arc<Model>>) {
+        let slot = &self.slots[service];
+        let model = model.or_else(|| slot.configured.clone());
+        if let Some(model) = &model {
+            tracing::info!(
+                "{}: using trained model {}",
+                slot.service.name,
+                model.version()
+            );
+        }
+        let vocabulary = model
+            .as_ref()
+            .map_or(&[][..], |model| model.vocabulary())
+            .to_vec();
+        self.orders
+            .send(Order::Freeze {
+                service,
+                vocabulary,
+            })
+            .ok();
+        self.events.send(Event::Model { service, model }).ok();
+    }
+}
