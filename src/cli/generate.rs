@@ -1,6 +1,307 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`generate` is not built yet")
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use super::log_args::LogArgs;
+use super::output;
+use crate::input::logs::read_requests;
+use crate::logs::Kind;
+use crate::models::Preset;
+use crate::types::Template;
+use crate::workload::fidelity::Likeness;
+use crate::workload::{
+    Collector, Event, Fidelity, Learning, Output, Sampling, Trace, WorkloadModel, Writer, pattern,
+};
+
+const BLOCK_BYTES: usize = 64 * 1024;
+
+/// Write a synthetic workload with a log's mix, order and bursts
+///
+/// The workload goes to stdout, and a report on its fidelity to stderr. With --out, the report goes
+/// to stdout. The workload holds real URLs or SQL values from the log.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tailcast generate --log access.log --count 50000 > synthetic.log
+  tailcast generate --log access.log --duration 10m --scale 3 --output k6 --out load.js
+  tailcast generate --log slow.log --count 10000 --output sql --out reads.sql")]
+pub struct Args {
+    /// The access or query logs to learn from (plain, .gz, .zst or -)
+    #[arg(long, required = true, num_args = 1.., value_name = "LOG")]
+    log: Vec<PathBuf>,
+
+    /// How many requests to write [default: enough to last as long as the log]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+
+    /// How long the workload lasts, such as 90s, 10m or 1h30m
+    #[arg(long, conflicts_with = "count", value_parser = duration_seconds)]
+    duration: Option<f64>,
+
+    /// The rate, as a multiple of the log's
+    #[arg(long, default_value_t = 1.0, value_name = "X", value_parser = scale)]
+    scale: f64,
+
+    /// What to write
+    #[arg(long, value_enum, default_value = "log")]
+    output: Output,
+
+    /// Write the workload to this file
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// Let k6 and SQL output hold writes too. They will change the target's data
+    #[arg(long)]
+    writes: bool,
+
+    /// Below 1 visits keep to the likeliest paths, and above 1 they wander
+    #[arg(long, default_value_t = 1.0, value_name = "T", value_parser = |text: &str| number(text, 0.05, 10.0))]
+    temperature: f64,
+
+    /// Open the workload with this template, as `inspect --templates` spells it (repeatable)
+    #[arg(long, value_name = "TEMPLATE")]
+    start_with: Vec<String>,
+
+    /// The same seed and log give the same workload
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+
+    /// `published` is the paper's model: one sequence of requests, with no clients or timing
+    #[arg(long, value_enum, default_value_t)]
+    preset: Preset,
+
+    /// Multiplies the most epochs that training may take: 0.1 for a quick look
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = |text: &str| number(text, 0.001, 100.0))]
+    effort: f64,
+
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    logs: LogArgs,
+}
+
+#[derive(Serialize)]
+struct Report {
+    requests: u64,
+    seconds: f64,
+    log_requests: usize,
+    left_out: u64,
+    templates: usize,
+    fidelity: Fidelity,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if let Some(out) = args.out.as_ref().and_then(|path| path.canonicalize().ok()) {
+        let is_a_log = args
+            .log
+            .iter()
+            .any(|log| log.canonicalize().is_ok_and(|log| log == out));
+        ensure!(!is_a_log, "--out would overwrite the log {}", out.display());
+    }
+    let (trace, mut writer, left_out) = read(&args)?;
+    let opening = args
+        .start_with
+        .iter()
+        .map(|name| find_one(name, &trace.templates));
+    let sampling = Sampling {
+        scale: args.scale,
+        temperature: args.temperature as f32,
+        opening: opening.collect::<Result<_>>()?,
+        seed: args.seed,
+    };
+    let learning = Learning {
+        preset: args.preset,
+        seed: args.seed,
+        effort: args.effort,
+    };
+    let model = WorkloadModel::learn(&trace, learning, &output::progress("learning"))?;
+
+    let whole_log = (trace.events.len() as f64 * args.scale).ceil() as u64;
+    let count = args.count.unwrap_or(if args.duration.is_some() {
+        u64::MAX
+    } else {
+        whole_log
+    });
+    let events = lasting(model.generate(&sampling), args.duration).take(count as usize);
+    let (requests, seconds) = match &args.out {
+        None => write(events, &mut writer, io::stdout().lock())?,
+        Some(path) => File::create(path)
+            .and_then(|file| write(events, &mut writer, file))
+            .with_context(|| format!("cannot write {}", path.display()))?,
+    };
+    let report = Report {
+        requests,
+        seconds,
+        log_requests: trace.events.len(),
+        left_out,
+        templates: trace.templates.len(),
+        fidelity: model.fidelity(sampling.temperature, args.seed),
+    };
+    let text = if args.json {
+        serde_json::to_string(&report)?
+    } else {
+        report.text()
+    };
+    match args.out {
+        Some(_) => writeln!(io::stdout(), "{text}")?,
+        None => writeln!(io::stderr(), "{text}")?,
+    }
+    Ok(())
+}
+
+fn read(args: &Args) -> Result<(Trace, Writer, u64)> {
+    let mut collector = Collector::new(args.output, args.writes, args.seed);
+    let format = read_requests(
+        &args.log,
+        &args.logs.settings(),
+        &output::progress("reading"),
+        &mut |request, template| {
+            collector.add(request, template);
+        },
+    )?;
+    match (args.output, format.kind == Kind::Access) {
+        (Output::K6, false) => {
+            bail!("--output k6 needs an access log, and this is {format}: use --output sql")
+        }
+        (Output::Sql, true) => {
+            bail!("--output sql needs a query log, and this is {format}: use --output k6")
+        }
+        _ => {}
+    }
+    let left_out = collector.left_out();
+    if left_out > 0 {
+        let writes = if args.writes || args.output == Output::Log {
+            ""
+        } else {
+            "are not plain reads (see --writes), "
+        };
+        tracing::info!(
+            "left out {left_out} requests that {writes}cannot be sent again or have no time"
+        );
+    }
+    let (trace, writer) = collector.finish();
+    Ok((trace, writer, left_out))
+}
+
+/// The template with this very text, or else the first in the log that matches it as a pattern.
+fn find_one(name: &str, templates: &[Template]) -> Result<usize> {
+    match templates
+        .iter()
+        .position(|template| template.text() == name)
+    {
+        Some(index) => Ok(index),
+        None => Ok(pattern::find(name, templates)?[0]),
+    }
+}
+
+fn lasting(
+    events: impl Iterator<Item = Event>,
+    seconds: Option<f64>,
+) -> impl Iterator<Item = Event> {
+    let mut start = None;
+    events.take_while(move |event| {
+        let elapsed = event.time.seconds_since(*start.get_or_insert(event.time));
+        seconds.is_none_or(|seconds| elapsed < seconds)
+    })
+}
+
+/// Returns how many requests it wrote, and over how many seconds they arrive.
+fn write(
+    events: impl Iterator<Item = Event>,
+    writer: &mut Writer,
+    mut out: impl Write,
+) -> io::Result<(u64, f64)> {
+    let mut block = Vec::from(writer.frame.0);
+    let (mut requests, mut seconds, mut start) = (0, 0.0, None);
+    for event in events {
+        writer.write(event, &mut block);
+        requests += 1;
+        seconds = event.time.seconds_since(*start.get_or_insert(event.time));
+        if block.len() >= BLOCK_BYTES {
+            out.write_all(&block)?;
+            block.clear();
+        }
+    }
+    block.extend(writer.frame.1.bytes());
+    out.write_all(&block)?;
+    out.flush()?;
+    Ok((requests, seconds))
+}
+
+impl Report {
+    fn text(&self) -> String {
+        let Self {
+            requests,
+            seconds,
+            log_requests,
+            templates,
+            fidelity,
+            ..
+        } = self;
+        let row = |name: &str, likeness: Likeness| {
+            let Likeness {
+                cosine,
+                pair_divergence,
+                burstiness,
+            } = likeness;
+            vec![
+                name.into(),
+                format!("{cosine:.4}"),
+                format!("{pair_divergence:.3}"),
+                format!("{burstiness:.2}"),
+            ]
+        };
+        let held_back = Likeness {
+            cosine: 1.0,
+            pair_divergence: 0.0,
+            burstiness: fidelity.held_back_burstiness,
+        };
+        let rows = [
+            row("the held-back requests", held_back),
+            row("this model", fidelity.model),
+            row("sampling by frequency", fidelity.frequency),
+            row("replaying the earlier log", fidelity.replay),
+        ];
+        format!(
+            "Wrote {requests} requests over {seconds:.1} s, learned from {log_requests} in {templates} templates.\n\
+             Fidelity, against the last {} requests of the log:\n\n{}\n\n\
+             Perplexity on them is {:.2}; a Markov chain's is {:.2}.",
+            fidelity.held_back_requests,
+            output::aligned(
+                &["", "mix (cosine)", "order (pair divergence)", "burstiness"],
+                &rows
+            ),
+            fidelity.perplexity,
+            fidelity.markov_perplexity,
+        )
+    }
+}
+
+fn duration_seconds(text: &str) -> Result<f64, &'static str> {
+    let span = || {
+        text.parse::<jiff::Span>()
+            .ok()?
+            .total(jiff::SpanTotal::from(jiff::Unit::Second).days_are_24_hours())
+            .ok()
+    };
+    let seconds = text.parse().ok().or_else(span);
+    seconds
+        .filter(|seconds| *seconds > 0.0 && seconds.is_finite())
+        .ok_or("expected a length of time, such as 90s, 10m or 1h30m")
+}
+
+pub(super) fn scale(text: &str) -> Result<f64, String> {
+    number(text, 0.001, 10_000.0)
+}
+
+pub(super) fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
+    let number = text
+        .parse()
+        .ok()
+        .filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| format!("expected a number from {least} to {most}"))
 }

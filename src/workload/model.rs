@@ -1,0 +1,227 @@
+//! The workload model: learning it, drawing a workload from it, and judging it.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::arrivals::{Arrivals, Rhythm};
+use super::fidelity::{self, Likeness};
+use super::fit::{self, Recipe};
+use super::markov;
+use super::network::{CONTEXT, Network};
+use super::sampler::{Sampler, Sequence, Visits};
+use super::schedule::Schedule;
+use super::trace::{self, Event, Trace};
+use super::vocabulary::{self, Vocabulary};
+use crate::models::Preset;
+use crate::types::Timestamp;
+
+/// With fewer, the parts to fit, validate and hold back would not each have a few.
+const FEWEST_REQUESTS: usize = 20;
+
+/// Requests drawn and dropped at first, so that calibration has settled and visits are under way.
+const WARM_UP_REQUESTS: usize = 20_000;
+
+/// The size of the samples that fidelity is measured on.
+const FIDELITY_REQUESTS: usize = 50_000;
+
+/// For both of those, a small log needs no more than this many times its own length.
+const SMALL_LOG_MULTIPLE: usize = 5;
+
+/// How to learn.
+#[derive(Clone, Copy, Debug)]
+pub struct Learning {
+    pub preset: Preset,
+    pub seed: u64,
+    /// Multiplies the preset's most epochs.
+    pub effort: f64,
+}
+
+/// How to draw a workload.
+#[derive(Clone, Debug)]
+pub struct Sampling {
+    /// The rate, as a multiple of the log's.
+    pub scale: f64,
+    pub temperature: f32,
+    /// The templates that the workload starts with.
+    pub opening: Vec<usize>,
+    pub seed: u64,
+}
+
+impl Sampling {
+    /// Like the log.
+    pub fn plain(seed: u64) -> Self {
+        Self {
+            scale: 1.0,
+            temperature: 1.0,
+            opening: Vec::new(),
+            seed,
+        }
+    }
+}
+
+/// The model and the simpler ways to make a workload, measured against the held-back requests.
+#[derive(Clone, Debug, Serialize)]
+pub struct Fidelity {
+    pub held_back_requests: usize,
+    pub held_back_burstiness: f64,
+    pub model: Likeness,
+    pub frequency: Likeness,
+    /// The part of the log that was learned from. Traffic drifts, so even that is no perfect match.
+    pub replay: Likeness,
+    pub perplexity: f64,
+    pub markov_perplexity: f64,
+}
+
+pub struct WorkloadModel<'a> {
+    trace: &'a Trace,
+    preset: Preset,
+    vocabulary: Vocabulary,
+    network: Network,
+}
+
+impl<'a> WorkloadModel<'a> {
+    /// Learns from all but the held-back part of the trace.
+    pub fn learn(trace: &'a Trace, learning: Learning, progress: &dyn Fn(f64)) -> Result<Self> {
+        let requests = trace.events.len();
+        ensure!(
+            requests >= FEWEST_REQUESTS,
+            "a workload is learned from at least {FEWEST_REQUESTS} requests, and there are {requests}"
+        );
+        let Learning {
+            preset,
+            seed,
+            effort,
+        } = learning;
+        let vocabulary = Vocabulary::of(trace.split().0, trace.templates.len());
+        let [fit, validation, _] = parts(trace, preset, &vocabulary);
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut recipe = Recipe::of(preset);
+        recipe.epochs = (recipe.epochs as f64 * effort).ceil() as usize;
+        let untrained = Network::new(preset, &fit, vocabulary.size(), &mut rng);
+        let network = fit::train(untrained, &fit, &validation, &recipe, &mut rng, progress);
+        Ok(Self {
+            trace,
+            preset,
+            vocabulary,
+            network,
+        })
+    }
+
+    /// An endless workload with the mix and the rhythm of the whole log.
+    pub fn generate(&self, sampling: &Sampling) -> impl Iterator<Item = Event> + use<'_> {
+        self.imitate(&self.trace.events, sampling)
+    }
+
+    /// Nothing that is compared here has seen the held-back requests.
+    pub fn fidelity(&self, temperature: f32, seed: u64) -> Fidelity {
+        let (known, held_back) = self.trace.split();
+        let likeness =
+            |events: &[Event]| Likeness::of(events, held_back, self.trace.templates.len());
+        let count = FIDELITY_REQUESTS.min(SMALL_LOG_MULTIPLE * known.len());
+        let sampling = Sampling {
+            temperature,
+            ..Sampling::plain(seed)
+        };
+        let generated: Vec<Event> = self.imitate(known, &sampling).take(count).collect();
+        let independent = fidelity::by_frequency(known, count, &mut fastrand::Rng::with_seed(seed));
+        let [fit, validation, unseen] = parts(self.trace, self.preset, &self.vocabulary);
+        Fidelity {
+            held_back_requests: held_back.len(),
+            held_back_burstiness: fidelity::burstiness(held_back),
+            model: likeness(&generated),
+            frequency: likeness(&independent),
+            replay: likeness(known),
+            perplexity: self.network.perplexity(&unseen, unseen.len()),
+            markov_perplexity: markov::perplexity(
+                &fit,
+                &validation,
+                &unseen,
+                self.vocabulary.size(),
+            ),
+        }
+    }
+
+    fn imitate(&self, log: &[Event], sampling: &Sampling) -> Box<dyn Iterator<Item = Event> + '_> {
+        let mut rng = fastrand::Rng::with_seed(sampling.seed);
+        let sampler = Sampler::new(
+            &self.network,
+            &self.vocabulary,
+            log,
+            sampling.temperature,
+            rng.fork(),
+        );
+        match self.preset {
+            Preset::Default => Box::new(self.in_visits(sampler, log, sampling, rng)),
+            Preset::Published => Box::new(in_one_sequence(sampler, log, sampling, rng)),
+        }
+    }
+
+    fn in_visits<'s>(
+        &self,
+        sampler: Sampler<'s>,
+        log: &[Event],
+        sampling: &Sampling,
+        mut rng: fastrand::Rng,
+    ) -> impl Iterator<Item = Event> + use<'s> {
+        let mut visits = Visits::new(sampler, &vocabulary::joined(&self.vocabulary.visits(log)));
+        let mut schedule = Schedule::new(log, self.trace.templates.len(), rng.fork());
+        let rhythm = Rhythm::of(log);
+        let gap_micros = 1e6 / (rhythm.requests_per_second() * sampling.scale);
+        for before in (1..=WARM_UP_REQUESTS.min(SMALL_LOG_MULTIPLE * log.len())).rev() {
+            let micros = rhythm
+                .start()
+                .micros()
+                .saturating_sub((before as f64 * gap_micros) as i64);
+            schedule.fill(Timestamp::from_micros(micros), || visits.draw());
+        }
+        if !sampling.opening.is_empty() {
+            schedule.open(visits.continuing(&sampling.opening));
+        }
+        Arrivals::new(rhythm, sampling.scale, rng)
+            .map(move |time| schedule.fill(time, || visits.draw()))
+    }
+}
+
+/// The published method has no clients and no timing, so its requests are one client's, evenly spaced.
+fn in_one_sequence<'s>(
+    sampler: Sampler<'s>,
+    log: &[Event],
+    sampling: &Sampling,
+    rng: fastrand::Rng,
+) -> impl Iterator<Item = Event> + use<'s> {
+    let seed = match sampling.opening.is_empty() {
+        true => log
+            .iter()
+            .take(CONTEXT)
+            .map(|event| event.template)
+            .collect(),
+        false => sampling.opening.clone(),
+    };
+    let mut sequence = Sequence::new(sampler, &seed);
+    let templates = seed
+        .into_iter()
+        .chain(std::iter::repeat_with(move || sequence.draw()));
+    let times = Arrivals::new(Rhythm::of(log).evened(sampling.scale), 1.0, rng);
+    times.zip(templates).map(|(time, template)| Event {
+        time,
+        client: 1,
+        template,
+    })
+}
+
+/// The tokens to fit, to validate on and to hold back, in order of time.
+fn parts(trace: &Trace, preset: Preset, vocabulary: &Vocabulary) -> [Vec<usize>; 3] {
+    let (known, held_back) = trace.split();
+    let (fit, validation) = trace::split_off(
+        known,
+        if preset == Preset::Published {
+            0.2
+        } else {
+            0.1
+        },
+    );
+    [fit, validation, held_back].map(|events| match preset {
+        Preset::Default => vocabulary::joined(&vocabulary.visits(events)),
+        Preset::Published => vocabulary::joined([&vocabulary.in_order(events)]),
+    })
+}

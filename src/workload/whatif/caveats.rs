@@ -1,0 +1,124 @@
+//! Which figures of an answer lie outside what the models have seen.
+
+use serde::Serialize;
+
+use super::cpu::{NEAR_CAPACITY, utilisation};
+use super::{Answer, Capacity};
+use crate::types::{Target, Window};
+
+/// A figure is called an extrapolation if the load is new for more than this share of the time.
+const NEW_TIME_SHARE: f64 = 0.05;
+
+/// A template's cost is doubted if it makes up this share of the CPU but was seen fewer times than this.
+const WEIGHTY_SHARE: f64 = 0.1;
+const FEWEST_SIGHTINGS: f64 = 200.0;
+
+const CPU: &[Target] = &[Target::Cpu];
+const PERFORMANCE: &[Target] = &[Target::Latency, Target::LatencyP99, Target::ErrorRate];
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Caveat {
+    pub figures: &'static [Target],
+    pub reason: String,
+}
+
+/// `load` is one node's requests per second in each window.
+pub fn find(answer: &Answer, windows: &[Window], load: impl Iterator<Item = f64>) -> Vec<Caveat> {
+    let mut caveats = Vec::new();
+    let mut add = |figures, reason: String| caveats.push(Caveat { figures, reason });
+    let highest_rate = windows
+        .iter()
+        .filter_map(|window| window.value(Target::Requests))
+        .fold(0.0, f64::max);
+    let above_highest =
+        load.filter(|&rate| rate > highest_rate).count() as f64 / windows.len() as f64;
+    if above_highest > NEW_TIME_SHARE {
+        add(
+            PERFORMANCE,
+            format!(
+                "For {} of the time a node gets more requests than the input ever shows ({highest_rate:.1} a second), so latency and errors are guesses.",
+                percent(above_highest)
+            ),
+        );
+    }
+    if answer.error_rate.is_some() && answer.today.error_rate == Some(0.0) {
+        add(
+            &[Target::ErrorRate],
+            "The input has no errors, so the model cannot know what load causes them.".into(),
+        );
+    }
+    if let Some(capacity) = &answer.capacity {
+        caveats.extend(beyond_seen_demand(capacity, windows));
+        caveats.extend(thinly_priced(answer, windows));
+    }
+    caveats
+}
+
+fn beyond_seen_demand(capacity: &Capacity, windows: &[Window]) -> Vec<Caveat> {
+    let mut caveats = Vec::new();
+    let highest = capacity.demand_today.highest();
+    let above_highest = capacity.demand.time_above(highest);
+    if above_highest > NEW_TIME_SHARE {
+        let reason = format!(
+            "For {} of the time a node's demand is above the most that the input shows ({highest:.2} cores). CPU assumes that each request costs what it does today; latency and errors are guesses.",
+            percent(above_highest)
+        );
+        caveats.push(Caveat {
+            figures: &[
+                Target::Cpu,
+                Target::Latency,
+                Target::LatencyP99,
+                Target::ErrorRate,
+            ],
+            reason,
+        });
+    }
+    let was_saturated = windows
+        .iter()
+        .filter_map(utilisation)
+        .any(|share| share >= NEAR_CAPACITY);
+    if capacity.overloaded_time > NEW_TIME_SHARE {
+        let reason = format!(
+            "Demand exceeds capacity for {} of the time, and {} of the work would queue or fail. {}Expect latency and errors to be worse than shown.",
+            percent(capacity.overloaded_time),
+            percent(capacity.unserved_work),
+            if was_saturated {
+                ""
+            } else {
+                "The input never reaches capacity. "
+            },
+        );
+        caveats.push(Caveat {
+            figures: PERFORMANCE,
+            reason,
+        });
+    }
+    caveats
+}
+
+fn thinly_priced(answer: &Answer, windows: &[Window]) -> impl Iterator<Item = Caveat> {
+    let weighty = answer
+        .costliest
+        .iter()
+        .filter(|share| share.share >= WEIGHTY_SHARE);
+    weighty.filter_map(|share| {
+        let counts = windows.iter().flat_map(|window| &window.templates);
+        let seen: f64 = counts
+            .filter(|count| count.template == share.template)
+            .map(|count| f64::from(count.served))
+            .sum();
+        let reason = format!(
+            "{} would take {} of the CPU, but its cost rests on only {seen} requests.",
+            share.template,
+            percent(share.share)
+        );
+        (seen < FEWEST_SIGHTINGS).then_some(Caveat {
+            figures: CPU,
+            reason,
+        })
+    })
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}

@@ -1,0 +1,257 @@
+//! What another load would do to a service.
+//!
+//! The load is generated from the input's own windows. The cost model prices it, and the performance
+//! LSTM estimates its latency and errors.
+
+mod caveats;
+mod cpu;
+mod performance;
+mod scenario;
+
+pub mod chained;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+pub use caveats::Caveat;
+use cpu::Prices;
+pub use cpu::{Demand, Share};
+pub use scenario::Boost;
+use scenario::Factors;
+
+use crate::models::Model;
+use crate::types::{Quantiles, Target, Template, Window};
+
+const COSTLIEST: usize = 10;
+
+/// Requests per second, by template.
+type Rates = BTreeMap<Template, f64>;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Question {
+    pub scale: f64,
+    pub boosts: Vec<Boost>,
+    /// How many nodes like the measured one share the load.
+    pub nodes: u32,
+    pub target_utilisation: f64,
+}
+
+/// A figure is absent if the input cannot give it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Answer {
+    pub question: Question,
+    pub today: Today,
+    pub requests_per_second: f64,
+    /// Mean demand in cores, over all the nodes. It may exceed their capacity.
+    pub cpu: Option<Quantiles>,
+    pub latency: Option<Quantiles>,
+    pub latency_p99: Option<Quantiles>,
+    pub error_rate: Option<Quantiles>,
+    pub capacity: Option<Capacity>,
+    pub costliest: Vec<Share>,
+    pub caveats: Vec<Caveat>,
+}
+
+/// What the input measured.
+#[derive(Clone, Debug, Serialize)]
+pub struct Today {
+    pub seconds: u64,
+    pub requests_per_second: f64,
+    pub cpu: Option<f64>,
+    pub latency: Option<f64>,
+    pub latency_p99: Option<f64>,
+    pub error_rate: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Capacity {
+    pub cores_per_node: f64,
+    pub idle_cores_per_node: f64,
+    pub utilisation: MeanAndBusy<f64>,
+    /// The `scale` that fills the nodes, with the same boosts. Absent if requests cost nothing.
+    pub saturates_at: MeanAndBusy<Option<f64>>,
+    /// For the target utilisation. Absent if an idle node is already above it.
+    pub nodes_needed: MeanAndBusy<Option<u64>>,
+    /// The share of the time in which demand exceeds capacity.
+    pub overloaded_time: f64,
+    /// The share of the work that lies above capacity.
+    pub unserved_work: f64,
+    #[serde(skip)]
+    pub demand: Demand,
+    #[serde(skip)]
+    pub demand_today: Demand,
+}
+
+/// A figure for the mean load, and for the busiest twentieth of the time.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct MeanAndBusy<T> {
+    pub mean: T,
+    pub busy: T,
+}
+
+impl Answer {
+    pub fn is_extrapolated(&self, figure: Target) -> bool {
+        self.caveats
+            .iter()
+            .any(|caveat| caveat.figures.contains(&figure))
+    }
+}
+
+/// A question that has been checked against an input.
+pub struct Inquiry<'a> {
+    question: Question,
+    windows: &'a [Window],
+    factors: Factors,
+    prices: Option<Prices>,
+}
+
+impl<'a> Inquiry<'a> {
+    /// This is quick, so that a mistake shows before any network trains. Every window has its log.
+    pub fn new(question: Question, windows: &'a [Window]) -> Result<Self> {
+        let templates: Vec<Template> = rates(windows).into_keys().collect();
+        ensure!(
+            !templates.is_empty(),
+            "the input has no requests to multiply"
+        );
+        let factors = Factors::new(&templates, question.scale, &question.boosts)?;
+        let has_cpu = windows.iter().any(|window| window.cpu.is_some());
+        let prices = has_cpu.then(|| Prices::fit(windows.to_vec())).transpose()?;
+        Ok(Self {
+            question,
+            windows,
+            factors,
+            prices,
+        })
+    }
+
+    /// `traffic` stands for today's: the input's own windows, or generated ones. Without a `model`
+    /// there is no figure for latency or errors.
+    pub fn answer(&self, traffic: &[Window], model: Option<&Arc<Model>>) -> Answer {
+        let nodes = self.question.nodes;
+        let mut asked = rates(traffic);
+        asked
+            .iter_mut()
+            .for_each(|(template, rate)| *rate *= self.factors.of(template));
+        let per_node = self.factors.times(f64::from(nodes).recip());
+        let estimates = model.map(|model| performance::estimate(model, per_node.load(traffic)));
+        let estimates = estimates.unwrap_or_default();
+        let prices = self.prices.as_ref();
+        let shares = prices
+            .map(|prices| prices.shares(&asked))
+            .unwrap_or_default();
+        let mut answer = Answer {
+            question: self.question.clone(),
+            today: self.today(),
+            requests_per_second: asked.values().sum(),
+            cpu: prices.map(|prices| prices.mean_demand(self.windows, &asked, nodes)),
+            latency: estimates[Target::Latency],
+            latency_p99: estimates[Target::LatencyP99],
+            error_rate: estimates[Target::ErrorRate],
+            capacity: prices
+                .map(|prices| self.capacity(prices, traffic, &per_node, prices.work(&asked))),
+            costliest: shares
+                .into_iter()
+                .filter(|share| share.cores > 0.0)
+                .take(COSTLIEST)
+                .collect(),
+            caveats: Vec::new(),
+        };
+        let load = per_node
+            .load(traffic)
+            .filter_map(|window| window.value(Target::Requests));
+        answer.caveats = caveats::find(&answer, self.windows, load);
+        answer
+    }
+
+    fn today(&self) -> Today {
+        let cpu: Vec<f64> = self
+            .windows
+            .iter()
+            .filter_map(|window| window.value(Target::Cpu))
+            .collect();
+        Today {
+            seconds: logged_seconds(self.windows),
+            requests_per_second: rates(self.windows).values().sum(),
+            cpu: (!cpu.is_empty()).then(|| cpu.iter().sum::<f64>() / cpu.len() as f64),
+            latency: performance::measured(self.windows, Target::Latency),
+            latency_p99: performance::measured(self.windows, Target::LatencyP99),
+            error_rate: performance::measured(self.windows, Target::ErrorRate),
+        }
+    }
+
+    /// `work` is the mean CPU for all the requests, on however many nodes.
+    fn capacity(
+        &self,
+        prices: &Prices,
+        traffic: &[Window],
+        per_node: &Factors,
+        work: f64,
+    ) -> Capacity {
+        let Question {
+            scale,
+            nodes,
+            target_utilisation,
+            ..
+        } = self.question;
+        let (nodes, idle) = (f64::from(nodes), prices.idle());
+        let latest = self.windows.iter().rev().find_map(|window| window.cpu);
+        let cores = latest.map_or(f64::INFINITY, |cpu| cpu.capacity.into());
+        // How many times its share of the load a node can take before it reaches a ceiling.
+        let mean_room =
+            |ceiling: f64| (work > 0.0).then(|| (ceiling - idle).max(0.0) * nodes / work);
+        let busy_room = |ceiling: f64| prices.busy_saturation(traffic, per_node, ceiling);
+        let nodes_for = |room: Option<f64>| match room {
+            _ if idle >= cores * target_utilisation => None,
+            Some(room) => Some((nodes / room).ceil().max(1.0) as u64),
+            None => Some(1),
+        };
+        let demand = prices.demand(per_node.load(traffic));
+        Capacity {
+            cores_per_node: cores,
+            idle_cores_per_node: idle,
+            utilisation: MeanAndBusy {
+                mean: (idle + work / nodes) / cores,
+                busy: demand.busy() / cores,
+            },
+            saturates_at: MeanAndBusy {
+                mean: mean_room(cores).map(|room| room * scale),
+                busy: busy_room(cores).map(|room| room * scale),
+            },
+            nodes_needed: MeanAndBusy {
+                mean: nodes_for(mean_room(cores * target_utilisation)),
+                busy: nodes_for(busy_room(cores * target_utilisation)),
+            },
+            overloaded_time: demand.time_above(cores),
+            unserved_work: demand.work_above(cores),
+            demand,
+            demand_today: prices.demand(self.windows.iter().cloned()),
+        }
+    }
+}
+
+fn logged_seconds(windows: &[Window]) -> u64 {
+    windows
+        .iter()
+        .map(|window| u64::from(window.logged_seconds))
+        .sum()
+}
+
+fn rates(windows: &[Window]) -> Rates {
+    let seconds = logged_seconds(windows).max(1) as f64;
+    let mut rates = Rates::new();
+    for count in windows.iter().flat_map(|window| &window.templates) {
+        *rates.entry(count.template.clone()).or_default() += count.total() as f64 / seconds;
+    }
+    rates
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values
+        .get((values.len() as f64 * share) as usize)
+        .copied()
+        .unwrap_or(0.0)
+}
