@@ -1,1 +1,248 @@
+//! The fleet's daemon: it passes predictions on, keeps history, and trains and rolls out models.
 
+mod admin;
+mod agents;
+mod groups;
+mod ingest;
+mod live;
+mod metrics;
+mod problems;
+mod roster;
+mod totals;
+mod training;
+
+pub use training::{CHILD_FLAG, run_child};
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::time::{Interval, MissedTickBehavior};
+use tonic::service::Routes;
+
+use crate::config::Places;
+use crate::config::aggregator::AggregatorConfig;
+use crate::daemon::{self, StateDir, Watchdog};
+use crate::rpc::listener::Listener;
+use crate::rpc::tls::Audience;
+use crate::rpc::{Address, Filter, Hub, server};
+use crate::store::Store;
+use crate::store::sqlite::Sqlite;
+use crate::web;
+use crate::web::metrics::Metrics;
+use metrics::FleetMetrics;
+use problems::Problems;
+use roster::Roster;
+
+pub const DEFAULT_PORT: u16 = 7450;
+pub const DEFAULT_HTTP_PORT: u16 = 7451;
+/// In the state directory. Whoever can open it may do anything.
+pub const ADMIN_SOCKET: &str = "admin.sock";
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+const MAINTENANCE_SECONDS: u64 = 5;
+
+/// What the aggregator's tasks share.
+struct Fleet {
+    config: AggregatorConfig,
+    store: Arc<dyn Store>,
+    hub: Hub,
+    roster: Mutex<Roster>,
+    /// `None` until the groups' records have been read, so that no model is withdrawn by mistake.
+    plans: watch::Sender<Option<Arc<groups::Plans>>>,
+    problems: Problems,
+    metrics: FleetMetrics,
+}
+
+impl Fleet {
+    fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock().expect("the roster does not panic")
+    }
+
+    /// Whether this aggregator trains, or has replicas that may.
+    fn trains(&self) -> bool {
+        self.config.training.enabled || self.store.relay().is_some()
+    }
+}
+
+pub struct Aggregator {
+    fleet: Arc<Fleet>,
+    listener: Listener,
+    admin: Listener,
+    http: web::Server,
+    metrics: Metrics,
+    _state: StateDir,
+    _socket_directory: Option<TempDir>,
+}
+
+impl Aggregator {
+    /// Opens the store and binds every listener. `places` override the config's.
+    pub async fn start(config: AggregatorConfig, places: Places, metrics: Metrics) -> Result<Self> {
+        config.check()?;
+        let places = places.or(config.places());
+        let tls = places.tls.as_deref();
+        let state = places
+            .state_dir
+            .unwrap_or_else(|| StateDir::default_path("aggregator"));
+        let state = StateDir::open(&state)?;
+        allow_many_connections()?;
+
+        let listen = places.listen.unwrap_or(Address::loopback(DEFAULT_PORT));
+        let listener = Listener::bind(&listen, tls, Audience::CertifiedGrpc).await?;
+        let http = places.http.unwrap_or(Address::loopback(DEFAULT_HTTP_PORT));
+        let http = web::Server::bind(&http, tls, places.token_file.as_deref()).await?;
+        let (socket, socket_directory) = admin_socket_path(state.path())?;
+        let admin = Listener::bind(&Address::Unix(socket), None, Audience::CertifiedGrpc).await?;
+
+        let fleet = Fleet {
+            store: open_store(&config, &state).await?,
+            hub: Hub::default(),
+            roster: Mutex::new(Roster::new(config.limits)),
+            plans: watch::Sender::new(None),
+            problems: Problems::default(),
+            metrics: FleetMetrics::new(&metrics),
+            config,
+        };
+        Ok(Self {
+            fleet: Arc::new(fleet),
+            listener,
+            admin,
+            http,
+            metrics,
+            _state: state,
+            _socket_directory: socket_directory,
+        })
+    }
+
+    /// Where gRPC is served, with the real port if port 0 was asked for.
+    pub fn address(&self) -> &Address {
+        self.listener.address()
+    }
+
+    pub fn admin_socket(&self) -> &Address {
+        self.admin.address()
+    }
+
+    pub fn dashboard_url(&self) -> String {
+        self.http.url()
+    }
+
+    /// Whatever was acknowledged is on disk already, so stopping has nothing to wait for.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
+        let fleet = &self.fleet;
+        let routes = grpc_routes(fleet).await?;
+        let archive = Arc::new(admin::Archive(fleet.clone()));
+        let pages = web::dashboard::routes(fleet.hub.clone(), archive);
+        let pages = pages.merge(self.metrics.routes(Some(fleet.hub.clone())));
+        tokio::select! {
+            () = shutdown => Ok(()),
+            ended = server::serve(self.listener, routes.clone()) => ended,
+            ended = server::serve(self.admin, routes) => ended,
+            ended = self.http.serve(pages) => ended,
+            never = keep_hub(fleet) => match never {},
+            never = maintain_store(fleet) => match never {},
+            never = live::hear_replicas(fleet) => match never {},
+            never = groups::manage(fleet) => match never {},
+        }
+    }
+}
+
+async fn open_store(config: &AggregatorConfig, state: &StateDir) -> Result<Arc<dyn Store>> {
+    Ok(Arc::new(Sqlite::open(state, config.history)?))
+}
+
+async fn grpc_routes(fleet: &Arc<Fleet>) -> Result<Routes> {
+    let routes = server::routes(fleet.hub.clone(), fleet.config.limits.subscribers).await?;
+    Ok(routes
+        .add_service(agents::service(fleet.clone()))
+        .add_service(admin::history_service(fleet.clone()))
+        .add_service(admin::models_service(fleet.clone())))
+}
+
+/// The usual soft limit of 1,024 open files would stop a fleet at that size.
+fn allow_many_connections() -> Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
+}
+
+/// A socket's path is short. In a deep state directory, a link stands in for the socket.
+fn admin_socket_path(state: &Path) -> Result<(PathBuf, Option<TempDir>)> {
+    let path = std::path::absolute(state.join(ADMIN_SOCKET))?;
+    if path.is_symlink() {
+        std::fs::remove_file(&path)?;
+    }
+    if path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
+        return Ok((path, None));
+    }
+    let directory = TempDir::with_prefix_in("tailcast-", "/tmp")?;
+    let socket = directory.path().join(ADMIN_SOCKET);
+    std::os::unix::fs::symlink(&socket, &path)
+        .with_context(|| format!("cannot create {}", path.display()))?;
+    Ok((socket, Some(directory)))
+}
+
+fn every(seconds: u64) -> Interval {
+    let mut ticks = tokio::time::interval(Duration::from_secs(seconds));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}
+
+/// Marks silent nodes stale, and publishes the groups' totals.
+async fn keep_hub(fleet: &Fleet) -> Infallible {
+    let (mut ticks, mut watchdog) = (every(1), Watchdog::default());
+    let mut totals = totals::Totals::default();
+    loop {
+        ticks.tick().await;
+        watchdog.feed();
+        let now = daemon::now();
+        fleet.hub.expire(now);
+        for total in totals.changed(&fleet.hub.latest(&Filter::default()), now) {
+            fleet.hub.publish(total);
+        }
+        let mut roster = fleet.roster();
+        if roster.forget_absent(now) {
+            fleet
+                .hub
+                .retain(|source| source.node.is_empty() || roster.knows(source));
+        }
+        fleet.metrics.nodes.set(roster.present(now) as i64);
+        fleet
+            .metrics
+            .problems
+            .set(fleet.problems.current().len() as i64);
+    }
+}
+
+async fn maintain_store(fleet: &Fleet) -> Infallible {
+    let mut ticks = every(MAINTENANCE_SECONDS);
+    loop {
+        ticks.tick().await;
+        let usage = match fleet.store.maintain(daemon::now()).await {
+            Ok(usage) => usage,
+            Err(error) => {
+                fleet.problems.report(
+                    "maintenance",
+                    format_args!("cannot maintain history: {error:#}"),
+                );
+                continue;
+            }
+        };
+        fleet.metrics.history_bytes.set(usage.bytes as i64);
+        fleet.metrics.evicted_blocks.inc_by(usage.evicted_blocks);
+        if usage.evicted_blocks > 0 {
+            let limit = fleet.config.history.megabytes;
+            let message = format_args!(
+                "history has reached {limit} MB, so the oldest is dropped early; raise aggregator.history.megabytes"
+            );
+            fleet.problems.report("size", message);
+        }
+        for damage in usage.damage {
+            fleet.problems.report_loss(damage);
+        }
+    }
+}

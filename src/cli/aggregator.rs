@@ -1,6 +1,38 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`aggregator` is not built yet")
+use super::daemon_args::DaemonArgs;
+use crate::aggregator::{self, Aggregator};
+use crate::daemon;
+use crate::web::metrics::Metrics;
+
+/// Collect a fleet's predictions and history, and train its models
+///
+/// Serves gRPC on 127.0.0.1:7450 and the dashboard on 127.0.0.1:7451, unless told otherwise.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tailcast aggregator --listen 0.0.0.0:7450 --tls /etc/tailcast/tls"
+)]
+pub struct Args {
+    #[arg(long = aggregator::CHILD_FLAG, hide = true)]
+    is_training_child: bool,
+    #[command(flatten)]
+    daemon: DaemonArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if args.is_training_child {
+        return aggregator::run_child();
+    }
+    let config = args.daemon.config()?.aggregator;
+    daemon::block_on(async {
+        let shutdown = daemon::shutdown()?;
+        let aggregator =
+            Aggregator::start(config, args.daemon.places(), Metrics::default()).await?;
+        let (address, dashboard) = (aggregator.address(), aggregator.dashboard_url());
+        tracing::info!(
+            "listening for agents and subscribers on {address}; the dashboard is at {dashboard}"
+        );
+        daemon::report_ready();
+        aggregator.run(shutdown).await
+    })
 }

@@ -16,6 +16,7 @@ use crate::rpc::Address;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub agent: agent::AgentConfig,
+    pub aggregator: aggregator::AggregatorConfig,
     pub control: control::ControlConfig,
 }
 

@@ -11,6 +11,8 @@ use crate::types::{Prediction, Source, State, Target, Timestamp};
 
 /// A source that has been silent for this long is taken to be retired.
 const FORGET_AFTER_SECONDS: i64 = 24 * 3600;
+/// Backends come and go far more often than nodes.
+const FORGET_BACKEND_AFTER_SECONDS: i64 = 60;
 
 /// Which predictions a subscriber wants. An empty list matches everything.
 #[derive(Clone, Debug, Default)]
@@ -93,9 +95,13 @@ impl Hub {
     /// Tells subscribers of every source that has fallen silent, and forgets those long gone.
     pub fn expire(&self, now: Timestamp) {
         let mut board = lock(&self.0);
-        board
-            .latest
-            .retain(|_, last| last.expires.plus_seconds(FORGET_AFTER_SECONDS) > now);
+        board.latest.retain(|source, last| {
+            let patience = match source.backend.as_str() {
+                "" => FORGET_AFTER_SECONDS,
+                _ => FORGET_BACKEND_AFTER_SECONDS,
+            };
+            last.expires.plus_seconds(patience) > now
+        });
         let expired = board
             .latest
             .values()

@@ -15,7 +15,9 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
 use tokio::task::JoinSet;
 
 use super::Address;
-use super::tls::{Audience, Peer, ServerTls};
+use super::tls::{self, Audience, Peer, ServerTls};
+use crate::daemon;
+use crate::types::Timestamp;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 1024;
@@ -138,7 +140,11 @@ async fn handshake(stream: TcpStream, tls: Arc<ServerTls>) -> Option<Connection>
         .peer_certificates()
         .and_then(<[_]>::first);
     let peer = certificate.map_or(Peer::Anonymous, Peer::of);
-    Some(Connection::new(stream, peer))
+    let expires = certificate.and_then(tls::expiry);
+    Some(Connection {
+        expires,
+        ..Connection::new(stream, peer)
+    })
 }
 
 impl Accept for Listener {
@@ -162,6 +168,8 @@ impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
 pub struct Connection {
     io: Pin<Box<dyn Io>>,
     peer: Peer,
+    /// A connection can last for months, and must not outlive the peer's certificate.
+    expires: Option<Timestamp>,
 }
 
 impl Connection {
@@ -169,6 +177,7 @@ impl Connection {
         Self {
             io: Box::pin(io),
             peer,
+            expires: None,
         }
     }
 }
@@ -187,6 +196,9 @@ impl AsyncRead for Connection {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        if self.expires.is_some_and(|expires| daemon::now() > expires) {
+            return Poll::Ready(Err(io::Error::other("the peer's certificate has expired")));
+        }
         self.io.as_mut().poll_read(cx, buffer)
     }
 }

@@ -1,8 +1,11 @@
 //! gRPC and TLS: how agents, the aggregator and subscribers talk.
 
+pub mod access;
 mod address;
+pub mod authority;
 pub mod client;
 mod convert;
+pub mod history;
 mod hub;
 pub mod listener;
 pub mod server;

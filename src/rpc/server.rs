@@ -12,8 +12,10 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
+use super::access::Role;
 use super::listener::Listener;
 use super::proto::predictions_server::{Predictions, PredictionsServer};
+use super::tls::Peer;
 use super::{Filter, Hub, proto};
 
 /// How often a silent connection is pinged, and how long the answer may take.
@@ -75,7 +77,14 @@ impl Predictions for Subscriptions {
         &self,
         request: Request<proto::SubscribeRequest>,
     ) -> Result<Response<Self::SubscribeStream>, Status> {
-        let filter = Filter::try_from(request.into_inner())?;
+        let peer = Peer::calling(&request)?.clone();
+        let mut filter = Filter::try_from(request.into_inner())?;
+        match peer.name_as(Role::Agent) {
+            Some(own) if !filter.totals && filter.nodes.iter().all(|node| node == own) => {
+                filter.nodes = vec![own.to_owned()];
+            }
+            _ => peer.may_read()?,
+        }
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let limit = self.max_subscribers;
             Status::resource_exhausted(format!("the limit of {limit} subscribers has been reached"))

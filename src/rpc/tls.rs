@@ -11,6 +11,8 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
+use crate::types::Timestamp;
+
 /// The three files of a TLS directory.
 pub const CA_FILE: &str = "ca.pem";
 pub const CERTIFICATE_FILE: &str = "cert.pem";
@@ -42,6 +44,13 @@ impl Peer {
             name: text(subject.and_then(|subject| subject.iter_common_name().next())),
         }
     }
+}
+
+pub(super) fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(Timestamp::from_seconds(
+        parsed.validity().not_after.timestamp(),
+    ))
 }
 
 #[derive(PartialEq)]

@@ -98,7 +98,7 @@ fn rows(batch: &Batch) -> impl Iterator<Item = &Window> {
 }
 
 /// No less than the batch unpacks to: each number is taken at its longest.
-fn unpacked_bound(batch: &Batch) -> usize {
+pub fn unpacked_bound(batch: &Batch) -> usize {
     let mut seen = HashSet::default();
     let names = batch.backends.iter().map(|(name, _)| name.len());
     let mut bytes = 256 + names.sum::<usize>();

@@ -114,6 +114,14 @@ pub struct Series {
     pub logged_seconds: u64,
 }
 
+impl Series {
+    /// The stretch of this length that ends with the newest window.
+    pub fn latest(&self, seconds: u32) -> Range<Timestamp> {
+        let end = self.newest.plus_seconds(self.window_seconds.into());
+        end.plus_seconds(-i64::from(seconds))..end
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resolution {
     /// As the agent counted them.

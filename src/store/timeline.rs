@@ -78,6 +78,15 @@ impl Timeline {
             range,
         }
     }
+
+    /// Without the backends' shares.
+    pub fn into_windows(self) -> Result<Vec<Window>, BatchError> {
+        let mut windows = Vec::new();
+        for batch in self {
+            windows.extend(batch?.windows);
+        }
+        Ok(windows)
+    }
 }
 
 impl Iterator for Timeline {

@@ -1,0 +1,132 @@
+//! The gRPC service that agents call.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::sync::{Mutex, Semaphore};
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use super::roster::Refusal;
+use super::{Fleet, groups, ingest, live};
+use crate::rpc::proto::{self, fleet_server};
+use crate::rpc::server::Replies;
+use crate::rpc::tls::Peer;
+use crate::types::Source;
+
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
+/// A whole group asks for a new model at once, and each download has buffers of its own.
+const MAX_DOWNLOADS: usize = 128;
+const CACHED_MODELS: usize = 8;
+
+pub struct Agents {
+    fleet: Arc<Fleet>,
+    /// Lets one request be unpacked at a time, which bounds the memory that takes.
+    unpacking: Semaphore,
+    downloads: Arc<Semaphore>,
+    /// Verified files, the latest first.
+    models: Mutex<VecDeque<(proto::FetchModelRequest, Bytes)>>,
+}
+
+pub fn service(fleet: Arc<Fleet>) -> fleet_server::FleetServer<Agents> {
+    let agents = Agents {
+        fleet,
+        unpacking: Semaphore::new(1),
+        downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
+        models: Mutex::default(),
+    };
+    fleet_server::FleetServer::new(agents).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+#[tonic::async_trait]
+impl fleet_server::Fleet for Agents {
+    type ReportStream = Replies<proto::Assignment>;
+    type FetchModelStream = Replies<proto::ModelChunk>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<proto::ReportRequest>>,
+    ) -> tonic::Result<Response<Self::ReportStream>> {
+        let peer = Peer::calling(&request)?.clone();
+        let opened = live::open(self.fleet.clone(), &peer, request.into_inner()).await;
+        Ok(Response::new(
+            opened.inspect_err(|status| note_refusal(&self.fleet, status))?,
+        ))
+    }
+
+    async fn store(
+        &self,
+        request: Request<proto::StoreRequest>,
+    ) -> tonic::Result<Response<proto::StoreReply>> {
+        let peer = Peer::calling(&request)?.clone();
+        let stored = ingest::store(&self.fleet, &peer, request.into_inner(), &self.unpacking).await;
+        stored.inspect_err(|status| note_refusal(&self.fleet, status))?;
+        Ok(Response::new(proto::StoreReply {}))
+    }
+
+    async fn fetch_model(
+        &self,
+        request: Request<proto::FetchModelRequest>,
+    ) -> tonic::Result<Response<Self::FetchModelStream>> {
+        Peer::calling(&request)?.may_report()?;
+        let file = self.model(request.into_inner()).await?;
+        let turn = self.downloads.clone().acquire_owned().await;
+        let chunks = stream::iter((0..file.len()).step_by(CHUNK_BYTES)).map(move |start| {
+            let _held_until_the_stream_ends = &turn;
+            let data = file[start..file.len().min(start + CHUNK_BYTES)].to_vec();
+            Ok(proto::ModelChunk { data })
+        });
+        Ok(Response::new(Box::pin(chunks)))
+    }
+}
+
+impl Agents {
+    async fn model(&self, wanted: proto::FetchModelRequest) -> tonic::Result<Bytes> {
+        check_names([&wanted.group, &wanted.version])?;
+        let mut cache = self.models.lock().await;
+        if let Some((_, file)) = cache.iter().find(|(cached, _)| *cached == wanted) {
+            return Ok(file.clone());
+        }
+        let file = groups::model_file(&self.fleet, &wanted.group, &wanted.version).await;
+        let file = file.map_err(unavailable)?;
+        let file =
+            file.ok_or_else(|| Status::not_found("the aggregator has no sound copy of it"))?;
+        cache.truncate(CACHED_MODELS - 1);
+        cache.push_front((wanted, file.clone()));
+        Ok(file)
+    }
+}
+
+/// The operator hears of it too, who may never look at the agent's log.
+pub fn note_refusal(fleet: &Fleet, status: &Status) {
+    fleet.metrics.refusals.inc();
+    if !matches!(
+        status.code(),
+        Code::Unknown | Code::Cancelled | Code::Internal
+    ) {
+        let message = format_args!("refused an agent: {}", status.message());
+        fleet.problems.report(status.message(), message);
+    }
+}
+
+pub fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> tonic::Result<()> {
+    let checked = names
+        .into_iter()
+        .try_for_each(|name| Source::check_name(name));
+    checked.map_err(Status::invalid_argument)
+}
+
+pub fn unavailable(error: anyhow::Error) -> Status {
+    Status::unavailable(format!("{error:#}"))
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Duplicate(_) => Self::already_exists(refusal.to_string()),
+            Refusal::Full { .. } => Self::resource_exhausted(refusal.to_string()),
+        }
+    }
+}

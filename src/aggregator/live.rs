@@ -1,0 +1,288 @@
+//! The live lane: predictions come from agents and other replicas, and assignments go back.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use prost::Message as _;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::Fleet;
+use super::agents::{check_names, note_refusal};
+use super::groups::Plans;
+use super::roster::{Claim, Refusal};
+use crate::daemon;
+use crate::rpc::proto::{self, report_request::Message};
+use crate::rpc::server::Replies;
+use crate::rpc::tls::Peer;
+use crate::store::Relay;
+use crate::types::{Prediction, Timestamp};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_PREDICTION_BYTES: usize = 128 << 10;
+const MAX_BACKENDS: usize = 4096;
+/// A connection that has been replaced may still deliver what was on its way, but not for longer.
+const OVERLAP_SECONDS: f64 = 3.0;
+
+type Outbox = mpsc::Sender<tonic::Result<proto::Assignment>>;
+
+/// What replicas tell each other. A field is only ever added.
+#[derive(prost::Message)]
+struct Relayed {
+    #[prost(string, tag = 1)]
+    instance: String,
+    #[prost(message, optional, tag = 2)]
+    prediction: Option<proto::Prediction>,
+}
+
+struct Session {
+    fleet: Arc<Fleet>,
+    relay: Option<Arc<dyn Relay>>,
+    hello: proto::Hello,
+    number: u64,
+    /// When a prediction first came although a later connection has the node's name.
+    replaced: Option<Timestamp>,
+    /// When each service's backend was last heard of.
+    backends: HashMap<(String, String), Timestamp>,
+}
+
+/// Admits the agent, and starts the task that listens to it.
+pub async fn open(
+    fleet: Arc<Fleet>,
+    peer: &Peer,
+    mut inbox: Streaming<proto::ReportRequest>,
+) -> tonic::Result<Replies<proto::Assignment>> {
+    peer.may_report()?;
+    let first = tokio::time::timeout(HELLO_TIMEOUT, inbox.message())
+        .await
+        .unwrap_or(Ok(None))?;
+    let Some(Message::Hello(hello)) = first.and_then(|first| first.message) else {
+        return Err(Status::invalid_argument("a report starts with a hello"));
+    };
+    let mut session = Session::admit(fleet, peer, hello)?;
+    let (outbox, assignments) = mpsc::channel(1);
+    tokio::spawn(async move {
+        if let Err(status) = session.converse(inbox, &outbox).await {
+            note_refusal(&session.fleet, &status);
+            drop(session);
+            outbox.send(Err(status)).await.ok();
+        }
+    });
+    Ok(Box::pin(ReceiverStream::new(assignments)))
+}
+
+impl Session {
+    fn admit(fleet: Arc<Fleet>, peer: &Peer, hello: proto::Hello) -> tonic::Result<Self> {
+        let proto::Hello {
+            node,
+            instance,
+            services,
+            sent_at,
+        } = &hello;
+        check_names([node, instance])?;
+        check_names(
+            services
+                .iter()
+                .flat_map(|service| [&service.name, &service.group]),
+        )?;
+        peer.may_report_as(node)?;
+        let now = daemon::now();
+        let services: Vec<_> = services.iter().map(|s| (&*s.name, &*s.group)).collect();
+        let number = fleet
+            .roster()
+            .open_session(Claim { node, instance }, &services, now)?;
+        check_clock(
+            &fleet,
+            node,
+            sent_at.map_or(0.0, |sent| Timestamp::from(sent).seconds_since(now)),
+        );
+        Ok(Self {
+            relay: fleet.store.relay(),
+            fleet,
+            hello,
+            number,
+            replaced: None,
+            backends: HashMap::default(),
+        })
+    }
+
+    /// Returns `Ok` when the agent has gone.
+    async fn converse(
+        &mut self,
+        mut inbox: Streaming<proto::ReportRequest>,
+        outbox: &Outbox,
+    ) -> tonic::Result<()> {
+        let mut plans = self.fleet.plans.subscribe();
+        plans.mark_changed();
+        let mut assigned = Vec::new();
+        loop {
+            tokio::select! {
+                message = inbox.message() => match message {
+                    Ok(Some(proto::ReportRequest { message: Some(Message::Prediction(prediction)) })) => self.hear(prediction)?,
+                    // A newer agent may say things that we do not know.
+                    Ok(Some(_)) => {}
+                    Err(status) if status.code() == tonic::Code::OutOfRange => return Err(status),
+                    Ok(None) | Err(_) => return Ok(()),
+                },
+                Ok(()) = plans.changed() => {
+                    let wanted = self.assignments(plans.borrow_and_update().as_deref());
+                    for assignment in wanted.iter().filter(|one| !assigned.contains(*one)) {
+                        outbox.send(Ok(assignment.clone())).await.ok();
+                    }
+                    assigned = wanted;
+                }
+            }
+        }
+    }
+
+    fn assignments(&self, plans: Option<&Plans>) -> Vec<proto::Assignment> {
+        let services = self.hello.services.iter();
+        let assign = |service| Some(plans?.assign(&self.hello.node, service));
+        services.filter_map(assign).collect()
+    }
+
+    fn hear(&mut self, mut message: proto::Prediction) -> tonic::Result<()> {
+        let now = daemon::now();
+        self.check(&message, now)?;
+        if !self.fleet.roster().is_newest(&self.hello.node, self.number) {
+            // An agent that lives on beside its successor runs on a copy of the state directory.
+            return match now.seconds_since(*self.replaced.get_or_insert(now)) {
+                ..OVERLAP_SECONDS => Ok(()),
+                _ => Err(Refusal::Duplicate(self.hello.node.clone()).into()),
+            };
+        }
+        self.fleet.metrics.predictions.inc();
+        self.check_times(&mut message, now);
+        if let Some(relay) = &self.relay {
+            let instance = self.hello.instance.clone();
+            let prediction = Some(message.clone());
+            relay.send(
+                Relayed {
+                    instance,
+                    prediction,
+                }
+                .encode_to_vec()
+                .into(),
+            );
+        }
+        publish(&self.fleet, message.into(), now);
+        Ok(())
+    }
+
+    fn check(&mut self, message: &proto::Prediction, now: Timestamp) -> tonic::Result<()> {
+        let proto::Hello { node, services, .. } = &self.hello;
+        let is_its_own = |s: &proto::Service| s.name == message.service && s.group == message.group;
+        if message.node != *node || !services.iter().any(is_its_own) {
+            let message = format!(
+                "node {node:?} sent a prediction for a service that its hello did not name"
+            );
+            return Err(Status::permission_denied(message));
+        }
+        if message.encoded_len() > MAX_PREDICTION_BYTES {
+            let message = format!(
+                "node {node:?} sent a prediction of more than {} KiB",
+                MAX_PREDICTION_BYTES >> 10
+            );
+            return Err(Status::out_of_range(message));
+        }
+        check_names(
+            [&message.backend, &message.model]
+                .into_iter()
+                .filter(|name| !name.is_empty()),
+        )?;
+        if !message.backend.is_empty() {
+            self.backends
+                .insert((message.service.clone(), message.backend.clone()), now);
+            if self.backends.len() > MAX_BACKENDS {
+                self.backends
+                    .retain(|_, heard| now.seconds_since(*heard) < 60.0);
+            }
+            if self.backends.len() > MAX_BACKENDS {
+                let message = format!("node {node:?} has more than {MAX_BACKENDS} backends");
+                return Err(Status::resource_exhausted(message));
+            }
+        }
+        Ok(())
+    }
+
+    /// A clock that runs ahead must not keep a dead node's last prediction alive.
+    fn check_times(&self, message: &mut proto::Prediction, now: Timestamp) {
+        let start = Timestamp::from(message.window_start.unwrap_or_default());
+        let expires = Timestamp::from(message.expires.unwrap_or_default());
+        if start > now {
+            let ahead = start.seconds_since(now);
+            message.expires = Some(expires.plus_seconds(-(ahead as i64)).into());
+            check_clock(&self.fleet, &self.hello.node, ahead);
+        } else if expires < now {
+            check_clock(&self.fleet, &self.hello.node, expires.seconds_since(now));
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.fleet
+            .roster()
+            .close_session(&self.hello.node, self.number, daemon::now());
+    }
+}
+
+fn check_clock(fleet: &Fleet, node: &str, ahead_seconds: f64) {
+    let off = ahead_seconds.abs();
+    if off > f64::from(fleet.config.limits.clock_skew_seconds) {
+        let way = if ahead_seconds > 0.0 {
+            "ahead"
+        } else {
+            "behind, or its network is that slow"
+        };
+        let message = format_args!(
+            "the clock of node {node:?} is skewed: {off:.0} s {way}; check NTP on both machines"
+        );
+        fleet.problems.report(format!("clock {node}"), message);
+    }
+}
+
+fn publish(fleet: &Fleet, prediction: Prediction, now: Timestamp) {
+    let has_expired = prediction.expires < now;
+    fleet.hub.publish(if has_expired {
+        prediction.stale()
+    } else {
+        prediction
+    });
+}
+
+/// Publishes what the other replicas' agents say.
+pub async fn hear_replicas(fleet: &Fleet) -> Infallible {
+    let Some(relay) = fleet.store.relay() else {
+        return std::future::pending().await;
+    };
+    loop {
+        let Ok(Relayed {
+            instance,
+            prediction: Some(message),
+        }) = Relayed::decode(relay.receive().await)
+        else {
+            continue;
+        };
+        let (prediction, now) = (Prediction::from(message), daemon::now());
+        let source = &prediction.source;
+        let claim = Claim {
+            node: &source.node,
+            instance: &instance,
+        };
+        let admitted = fleet.roster().admit(
+            claim,
+            &source.service,
+            &source.group,
+            now,
+            prediction.expires,
+        );
+        match admitted {
+            Ok(()) => publish(fleet, prediction, now),
+            Err(refusal) => note_refusal(fleet, &refusal.into()),
+        }
+    }
+}

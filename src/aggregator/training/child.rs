@@ -1,0 +1,187 @@
+//! The process that trains: a task comes on stdin, and a model with its scores goes to stdout.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::aggregator::groups::GATE_WINDOWS;
+use crate::aggregator::groups::record::Facts;
+use crate::models::{Device, Model, Preset};
+use crate::store::Resolution;
+use crate::store::block::Block;
+use crate::store::timeline::Timeline;
+use crate::training::{self, NodeHistory, TrainOptions, gate};
+use crate::types::{Timestamp, Window};
+
+/// The most template counts in all the windows together, at 16 bytes each.
+const MAX_COUNTS: usize = 16_000_000;
+/// The gate keeps back one window in this many, but no more than `MAX_GATE_WINDOWS`.
+const GATE_PART: usize = 5;
+const MAX_GATE_WINDOWS: usize = 900;
+
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub nodes: Vec<NodeInput>,
+    /// The file of the model to beat.
+    pub current: Option<ByteBuf>,
+    pub seed: u64,
+    pub nice: i32,
+    pub effort: f64,
+    pub preset: Preset,
+    pub device: Device,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeInput {
+    window_seconds: u32,
+    range: Range<Timestamp>,
+    blocks: Vec<(Timestamp, Timestamp, ByteBuf)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trained {
+    pub version: String,
+    pub file: ByteBuf,
+    pub facts: Facts,
+}
+
+impl NodeInput {
+    pub fn new(window_seconds: u32, range: Range<Timestamp>, blocks: Vec<Block>) -> Self {
+        let blocks = blocks
+            .into_iter()
+            .map(|block| (block.first, block.last, Vec::from(block.sealed).into()));
+        Self {
+            window_seconds,
+            range,
+            blocks: blocks.collect(),
+        }
+    }
+
+    /// The newest windows that hold no more than this many counts. A damaged block leaves a gap.
+    fn open(self, max_counts: usize) -> NodeHistory {
+        let blocks = self.blocks.into_iter().map(|(first, last, sealed)| Block {
+            first,
+            last,
+            sealed: sealed.into_vec().into(),
+        });
+        let timeline = Timeline::new(blocks.collect(), Resolution::Windows, self.range);
+        let (mut windows, mut counts) = (VecDeque::<Window>::new(), 0);
+        for window in timeline.flatten().flat_map(|batch| batch.windows) {
+            if window.seconds == self.window_seconds {
+                counts += window.templates.len();
+                windows.push_back(window);
+            }
+            while let Some(oldest) = windows.pop_front_if(|_| counts > max_counts) {
+                counts -= oldest.templates.len();
+            }
+        }
+        NodeHistory {
+            windows: windows.into(),
+        }
+    }
+}
+
+pub fn run_child() -> Result<()> {
+    let task: Task = rmp_serde::from_read(io::stdin().lock()).context("cannot read the task")?;
+    let nice = task.nice.max(rustix::process::getpriority_process(None)?);
+    rustix::process::setpriority_process(None, nice)?;
+    std::thread::spawn(|| {
+        // Stdin closes when the aggregator has gone, however it went.
+        io::copy(&mut io::stdin(), &mut io::sink()).ok();
+        std::process::exit(1);
+    });
+    let trained = rmp_serde::to_vec(&train(task)?)?;
+    let mut stdout = io::stdout();
+    stdout.write_all(&trained)?;
+    Ok(stdout.flush()?)
+}
+
+fn train(task: Task) -> Result<Trained> {
+    let Task {
+        nodes,
+        current,
+        seed,
+        effort,
+        preset,
+        device,
+        ..
+    } = task;
+    let window_seconds = nodes.first().map(|node| node.window_seconds);
+    let current = current
+        .map(|file| Model::from_bytes(&file).map(Arc::new))
+        .transpose()?;
+    let current = current.filter(|current| Some(current.window_seconds()) == window_seconds);
+    let max_counts = MAX_COUNTS / nodes.len().max(1);
+    let mut nodes: Vec<_> = nodes
+        .into_iter()
+        .map(|node| node.open(max_counts))
+        .collect();
+    nodes.retain(|node| !node.windows.is_empty());
+
+    let keep_back = |node: &mut NodeHistory| match &current {
+        Some(current) => node
+            .windows
+            .split_off(gate_start(&node.windows, current.summary().last)),
+        None => Vec::new(),
+    };
+    let kept_back: Vec<_> = nodes.iter_mut().map(keep_back).collect();
+    let options = TrainOptions {
+        seed,
+        effort,
+        preset,
+        device,
+        ..TrainOptions::default()
+    };
+    let model = Arc::new(training::train(&nodes, &options, &|_| {})?);
+    let scores = current.map(|current| compare(&model, &current, nodes, kept_back));
+    let facts = Facts {
+        window_seconds: model.window_seconds(),
+        first: model.summary().first,
+        last: model.summary().last,
+        knows_cpu: model.costs().is_some(),
+        scores: scores.transpose()?,
+    };
+    Ok(Trained {
+        version: model.version().to_owned(),
+        file: model.to_bytes().into(),
+        facts,
+    })
+}
+
+/// Where the windows begin that neither model will have seen.
+fn gate_start(windows: &[Window], current_last: Timestamp) -> usize {
+    let count = (windows.len() / GATE_PART).clamp(GATE_WINDOWS as usize, MAX_GATE_WINDOWS);
+    let unseen = windows.partition_point(|window| window.start <= current_last);
+    unseen.max(windows.len().saturating_sub(count))
+}
+
+/// Both models' errors on the middle node, in order of how they compare. So the candidate wins only
+/// if it does on most nodes, and no one node can carry or sink it.
+fn compare(
+    candidate: &Arc<Model>,
+    current: &Arc<Model>,
+    nodes: Vec<NodeHistory>,
+    kept_back: Vec<Vec<Window>>,
+) -> Result<(f64, f64)> {
+    let score = |(mut node, unseen): (NodeHistory, Vec<Window>)| {
+        let from = unseen
+            .first()
+            .filter(|_| unseen.len() >= GATE_WINDOWS as usize / 2)?
+            .start;
+        node.windows.extend(unseen);
+        let node = [node];
+        Some((
+            gate::score(candidate, &node, from)?,
+            gate::score(current, &node, from).unwrap_or(f64::MAX),
+        ))
+    };
+    let mut scores: Vec<_> = nodes.into_iter().zip(kept_back).filter_map(score).collect();
+    scores.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+    let middle = scores.get(scores.len() / 2).copied();
+    middle.context("there is too little new history to compare a model with the current one")
+}

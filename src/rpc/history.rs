@@ -1,0 +1,177 @@
+//! Reading an aggregator's history.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+use futures_util::TryStreamExt;
+use tonic::transport::Channel;
+
+use super::client::{Remote, refusal};
+use super::proto::history_client::HistoryClient;
+use super::{Filter, proto};
+use crate::store::batch::MAX_UNPACKED_BYTES;
+use crate::store::block::Block;
+use crate::store::timeline::Timeline;
+use crate::store::{Resolution, Series, SeriesName};
+use crate::types::{Timestamp, Window};
+
+pub struct History(HistoryClient<Channel>);
+
+impl History {
+    pub async fn connect(remote: &Remote) -> Result<Self> {
+        let client = HistoryClient::new(remote.connect().await?);
+        Ok(Self(
+            client.max_decoding_message_size(2 * MAX_UNPACKED_BYTES),
+        ))
+    }
+
+    /// Sorted by group, node and service.
+    pub async fn series(&mut self, filter: Filter) -> Result<Vec<Series>> {
+        let Filter {
+            nodes,
+            services,
+            groups,
+            ..
+        } = filter;
+        let request = proto::ListSeriesRequest {
+            nodes,
+            services,
+            groups,
+        };
+        let stream = self
+            .0
+            .list_series(request)
+            .await
+            .map_err(refusal)?
+            .into_inner();
+        stream
+            .map_ok(Series::from)
+            .try_collect()
+            .await
+            .map_err(refusal)
+    }
+
+    pub async fn read(
+        &mut self,
+        series: &SeriesName,
+        resolution: Resolution,
+        range: Range<Timestamp>,
+    ) -> Result<Timeline> {
+        let SeriesName {
+            group,
+            node,
+            service,
+        } = series.clone();
+        let request = proto::ReadSeriesRequest {
+            group,
+            node,
+            service,
+            from: (range.start > Timestamp::MIN).then(|| range.start.into()),
+            until: (range.end < Timestamp::MAX).then(|| range.end.into()),
+            minutes: resolution == Resolution::Minutes,
+        };
+        let stream = self
+            .0
+            .read_series(request)
+            .await
+            .map_err(refusal)?
+            .into_inner();
+        let blocks = stream
+            .map_ok(Block::from)
+            .try_collect()
+            .await
+            .map_err(refusal)?;
+        Ok(Timeline::new(blocks, resolution, range))
+    }
+}
+
+/// The last `seconds` of each series in a group, which need not be named if it is the only one.
+pub async fn read_group(
+    remote: &Remote,
+    group: Option<&str>,
+    seconds: u32,
+) -> Result<Vec<(SeriesName, Vec<Window>)>> {
+    let mut history = History::connect(remote).await?;
+    let all = history.series(Filter::default()).await?;
+    let group = choose_group(all.iter().map(|series| series.name.group.as_str()), group)?;
+    let mut read = Vec::new();
+    for series in all.iter().filter(|series| series.name.group == group) {
+        let range = series.latest(seconds);
+        let timeline = history
+            .read(&series.name, Resolution::Windows, range)
+            .await?;
+        read.push((series.name.clone(), timeline.into_windows()?));
+    }
+    read.retain(|(_, windows)| !windows.is_empty());
+    ensure!(
+        !read.is_empty(),
+        "the windows of group {group:?} have expired"
+    );
+    Ok(read)
+}
+
+/// The group that was asked for, or else the only one.
+pub fn choose_group<'a>(
+    known: impl IntoIterator<Item = &'a str>,
+    wanted: Option<&str>,
+) -> Result<&'a str> {
+    let known = Vec::from_iter(BTreeSet::from_iter(known));
+    match (wanted, &known[..]) {
+        (_, []) => bail!("the aggregator knows of no group yet"),
+        (None, [only]) => Ok(only),
+        (None, _) => bail!("choose a group with --group: {}", known.join(", ")),
+        (Some(wanted), _) => match known.iter().find(|&&group| group == wanted) {
+            Some(group) => Ok(group),
+            None => bail!("there is no group {wanted:?}, only {}", known.join(", ")),
+        },
+    }
+}
+
+impl From<Series> for proto::Series {
+    fn from(series: Series) -> Self {
+        Self {
+            group: series.name.group,
+            node: series.name.node,
+            service: series.name.service,
+            window_seconds: series.window_seconds,
+            newest: Some(series.newest.into()),
+            logged_seconds: series.logged_seconds,
+        }
+    }
+}
+
+impl From<proto::Series> for Series {
+    fn from(series: proto::Series) -> Self {
+        Self {
+            name: SeriesName {
+                group: series.group,
+                node: series.node,
+                service: series.service,
+            },
+            window_seconds: series.window_seconds,
+            newest: series.newest.unwrap_or_default().into(),
+            logged_seconds: series.logged_seconds,
+        }
+    }
+}
+
+impl From<Block> for proto::Block {
+    fn from(block: Block) -> Self {
+        Self {
+            first: Some(block.first.into()),
+            last: Some(block.last.into()),
+            windows: block.sealed.into(),
+        }
+    }
+}
+
+impl From<proto::Block> for Block {
+    fn from(block: proto::Block) -> Self {
+        Self {
+            first: block.first.unwrap_or_default().into(),
+            last: block.last.unwrap_or_default().into(),
+            sealed: block.windows.into(),
+        }
+    }
+}
