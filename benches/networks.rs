@@ -13,7 +13,13 @@ use serde_json::{Value, json};
 use tailcast::models::cgp::{Samples, Search, Weights};
 use tailcast::models::lstm::{Cell, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, Stream};
 
-const CASES: [&str; 5] = ["inference-small", "inference-large", "training-small", "training-large", "cgp"];
+const CASES: [&str; 5] = [
+    "inference-small",
+    "inference-large",
+    "training-small",
+    "training-large",
+    "cgp",
+];
 const STEPS: usize = 15;
 const NONZERO: usize = 50;
 const WINDOWS: usize = 96;
@@ -21,14 +27,20 @@ const BATCH: usize = 64;
 const OUTPUTS: usize = 3;
 
 fn main() -> Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     match &arguments[..] {
         [] => {
             let folder = tempfile::tempdir()?;
             for case in CASES {
                 let result = run(case, folder.path())?;
                 let unit = result["unit"].as_str().unwrap_or_default();
-                println!("{case:16} {:12.0} {unit}", result["rate"].as_f64().unwrap_or_default());
+                println!(
+                    "{case:16} {:12.0} {unit} per CPU-second",
+                    result["rate"].as_f64().unwrap_or_default()
+                );
             }
         }
         [case, folder] => println!("{}", run(case, folder.as_ref())?),
@@ -67,7 +79,10 @@ fn rate(mut call: impl FnMut() -> u64) -> f64 {
 }
 
 fn save(folder: &Path, name: &str, values: &[f32]) -> Result<()> {
-    Ok(std::fs::write(folder.join(name), bytemuck::cast_slice(values))?)
+    Ok(std::fs::write(
+        folder.join(name),
+        bytemuck::cast_slice(values),
+    )?)
 }
 
 struct Problem {
@@ -79,16 +94,29 @@ struct Problem {
 impl Problem {
     fn new(inputs: usize, hidden: usize, folder: &Path) -> Result<Self> {
         let rng = &mut Rng::with_seed(1);
-        let shape = Shape { inputs, hidden, layers: 2, head: vec![hidden / 2], outputs: OUTPUTS, steps: STEPS, cell: Cell::Standard };
+        let shape = Shape {
+            inputs,
+            hidden,
+            layers: 2,
+            head: vec![hidden / 2],
+            outputs: OUTPUTS,
+            steps: STEPS,
+            cell: Cell::Standard,
+        };
         let net = Lstm::new(shape, rng);
         let (mut rows, mut dense) = (Rows::new(), vec![0.0; WINDOWS * inputs]);
         for window in dense.chunks_exact_mut(inputs) {
             for input in rng.choose_multiple(0..inputs, NONZERO) {
                 window[input] = f32::from(rng.u8(1..20)).ln_1p();
             }
-            rows.push((0..).zip(window.iter().copied()).filter(|entry| entry.1 > 0.0));
+            rows.push(
+                (0..)
+                    .zip(window.iter().copied())
+                    .filter(|entry| entry.1 > 0.0),
+            );
         }
         let labels: Vec<f32> = (0..BATCH * OUTPUTS).map(|_| rng.f32()).collect();
+        save(folder, "shape", &[inputs as f32, hidden as f32])?;
         save(folder, "weights", net.weights())?;
         save(folder, "windows", &dense)?;
         save(folder, "labels", &labels)?;
@@ -100,11 +128,12 @@ impl Problem {
         let (mut stream, mut outputs) = (Stream::new(&self.net), [0.0; OUTPUTS]);
         let rate = rate(|| {
             for window in 0..WINDOWS {
-                outputs.copy_from_slice(black_box(stream.advance(&self.net, self.rows.row(window))));
+                outputs
+                    .copy_from_slice(black_box(stream.advance(&self.net, self.rows.row(window))));
             }
             WINDOWS as u64
         });
-        json!({ "rate": rate, "unit": "windows/s", "result": outputs })
+        json!({ "rate": rate, "unit": "windows", "result": outputs })
     }
 
     /// Its result is the mean squared error before each of the first three updates.
@@ -129,7 +158,7 @@ impl Problem {
             black_box(update());
             BATCH as u64
         });
-        json!({ "rate": rate, "unit": "samples/s", "result": losses })
+        json!({ "rate": rate, "unit": "samples", "result": losses })
     }
 }
 
@@ -139,17 +168,29 @@ fn evolve(folder: &Path) -> Result<Value> {
     const LAGS: usize = 10;
     let rng = &mut Rng::with_seed(1);
     let wave = |step: usize| 0.45 + 0.25 * (step as f32 * std::f32::consts::TAU / 288.0).sin();
-    let series: Vec<f32> = (0..4300 + LAGS).map(|step| wave(step) + 0.17 * (rng.f32() - 0.5)).collect();
+    let series: Vec<f32> = (0..4300 + LAGS)
+        .map(|step| wave(step) + 0.17 * (rng.f32() - 0.5))
+        .collect();
     save(folder, "series", &series)?;
     let mut samples = Samples::new(LAGS + 1, 1);
     for values in series.windows(LAGS + 1) {
         samples.push(&[&[1.0], &values[..LAGS]].concat(), &[(values[LAGS], 1.0)]);
     }
-    let mut search = Search { seed: 0, nodes: 50, mutation: 0.1, weights: Weights::Redrawn, starts_silent: false, generations: 300, target_error: 0.0 };
+    let mut search = Search {
+        seed: 0,
+        nodes: 50,
+        mutation: 0.1,
+        weights: Weights::Redrawn,
+        starts_silent: false,
+        generations: 300,
+        target_error: 0.0,
+    };
     let rate = rate(|| {
         search.seed += 1;
         search.run(&samples).evaluations
     });
     let outcome = search.run(&samples);
-    Ok(json!({ "rate": rate, "unit": "node-samples/s", "result": [outcome.error], "program": outcome.program }))
+    Ok(
+        json!({ "rate": rate, "unit": "node-samples", "result": [outcome.error], "program": outcome.program }),
+    )
 }

@@ -22,7 +22,9 @@ const TEMPLATES_SHOWN: usize = 10;
 /// The last fifth of the input is held back, to choose the weights and to give the errors shown.
 /// For errors on data that had no part in training, use `backtest`.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tailcast train --log demo/access.log.zst --metrics demo/metrics.csv --out site.model")]
+#[command(
+    after_help = "Example:\n  tailcast train --log demo/access.log.zst --metrics demo/metrics.csv --out site.model"
+)]
 pub struct Args {
     /// Where to write the model
     #[arg(long, value_name = "FILE")]
@@ -43,18 +45,36 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(args.dot.as_ref() != Some(&args.out), "--out and --dot name the same file");
-    [&args.out].into_iter().chain(&args.dot).try_for_each(|path| draft(path).map(drop))?;
+    ensure!(
+        args.dot.as_ref() != Some(&args.out),
+        "--out and --dot name the same file"
+    );
+    [&args.out]
+        .into_iter()
+        .chain(&args.dot)
+        .try_for_each(|path| draft(path).map(drop))?;
     let input = args.input.load()?;
-    let options = TrainOptions { horizons: args.horizons, ..args.training.options() };
-    let histories = [NodeHistory { windows: input.windows }];
+    let options = TrainOptions {
+        horizons: args.horizons,
+        ..args.training.options()
+    };
+    let histories = [NodeHistory {
+        windows: input.windows,
+    }];
     let model = train(&histories, &options, &output::progress("training"));
     let model = model.with_context(|| format!("cannot train on {}", input.name))?;
-    for horizon in options.horizons.iter().filter(|&horizon| *horizon > 0 && !model.horizons().contains(horizon)) {
+    for horizon in options
+        .horizons
+        .iter()
+        .filter(|&horizon| *horizon > 0 && !model.horizons().contains(horizon))
+    {
         tracing::warn!("horizon {horizon} is left out: it is over half as long as the input");
     }
 
-    let report = Report { model: &model, is_series: input.is_series };
+    let report = Report {
+        model: &model,
+        is_series: input.is_series,
+    };
     replace(&args.out, &model.to_bytes())?;
     if let Some(path) = &args.dot {
         replace(path, report.graphs().as_bytes())?;
@@ -67,18 +87,30 @@ pub fn run(args: Args) -> Result<()> {
 
 /// A new file beside `path`. Making one before training finds a wrong path without the wait.
 fn draft(path: &Path) -> Result<NamedTempFile> {
-    ensure!(path.is_file() || !path.exists(), "cannot write {}: it is not a plain file", path.display());
+    ensure!(
+        path.is_file() || !path.exists(),
+        "cannot write {}: it is not a plain file",
+        path.display()
+    );
     let folder = path.parent().unwrap_or(path);
-    let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    draft.map_err(|error| io::Error::from(error.kind())).with_context(|| format!("cannot write {}", path.display()))
+    let draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder);
+    draft
+        .map_err(|error| io::Error::from(error.kind()))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Whoever reads the file meanwhile sees the old contents or the new, whole.
 fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut draft = draft(path)?;
-    let written = draft.write_all(bytes).and_then(|()| draft.as_file().sync_all());
+    let written = draft
+        .write_all(bytes)
+        .and_then(|()| draft.as_file().sync_all());
     let placed = written.and_then(|()| Ok(draft.persist(path)?));
-    placed.map(drop).with_context(|| format!("cannot write {}", path.display()))
+    placed
+        .map(drop)
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 struct Report<'a> {
@@ -88,7 +120,11 @@ struct Report<'a> {
 
 impl Report<'_> {
     fn name(&self, target: Target) -> &'static str {
-        if self.is_series { "value" } else { target.name() }
+        if self.is_series {
+            "value"
+        } else {
+            target.name()
+        }
     }
 
     fn costliest(&self) -> Vec<(&Template, f64)> {
@@ -99,7 +135,12 @@ impl Report<'_> {
 
     fn graphs(&self) -> String {
         let inputs = TrainedCgp::input_names(self.model.summary().preset);
-        let graph = |cgp: &TrainedCgp| cgp.program.to_dot(&format!("{} +{}", self.name(cgp.target), cgp.horizon), &inputs);
+        let graph = |cgp: &TrainedCgp| {
+            cgp.program.to_dot(
+                &format!("{} +{}", self.name(cgp.target), cgp.horizon),
+                &inputs,
+            )
+        };
         self.model.contents().cgps.iter().map(graph).collect()
     }
 
@@ -135,18 +176,44 @@ impl Report<'_> {
     fn print(&self, path: &Path) -> io::Result<()> {
         let (model, mut out) = (self.model, io::stdout());
         let (windows, seconds) = (model.summary().windows, model.window_seconds());
-        writeln!(out, "Wrote model {} to {}, from {windows} windows of {seconds} s.", model.version(), path.display())?;
-        writeln!(out, "\nError on the last fifth, over that of repeating the last value (below 1 is better):")?;
-        let header = ["target", "horizon", "lstm", "history-lstm", "cgp", "cgp nodes", "cgp path"];
+        writeln!(
+            out,
+            "Wrote model {} to {}, from {windows} windows of {seconds} s.",
+            model.version(),
+            path.display()
+        )?;
+        writeln!(
+            out,
+            "\nError on the last fifth, over that of repeating the last value (below 1 is better):"
+        )?;
+        let header = [
+            "target",
+            "horizon",
+            "lstm",
+            "history-lstm",
+            "cgp",
+            "cgp nodes",
+            "cgp path",
+        ];
         output::table(&header, &self.error_rows())?;
 
         if model.costs().is_some() {
             writeln!(out, "\nThe costliest templates:")?;
-            let row = |(template, cost): (&Template, f64)| vec![format!("{:.2}", cost * 1e3), template.to_string()];
-            let rows: Vec<_> = self.costliest().into_iter().take(TEMPLATES_SHOWN).map(row).collect();
+            let row = |(template, cost): (&Template, f64)| {
+                vec![format!("{:.2}", cost * 1e3), template.to_string()]
+            };
+            let rows: Vec<_> = self
+                .costliest()
+                .into_iter()
+                .take(TEMPLATES_SHOWN)
+                .map(row)
+                .collect();
             output::table(&["cpu ms", "template"], &rows)?;
         } else if !self.is_series {
-            writeln!(out, "\nNo costs were learned: they need CPU figures below capacity, from --metrics.")?;
+            writeln!(
+                out,
+                "\nNo costs were learned: they need CPU figures below capacity, from --metrics."
+            )?;
         }
         Ok(())
     }
@@ -157,12 +224,22 @@ impl Report<'_> {
             let cells = [self.name(target).into(), horizon.to_string()].into_iter();
             cells.chain(vec![String::from("-"); 5]).collect::<Vec<_>>()
         };
-        for found in self.model.summary().validation.iter().filter(|row| row.last_value_mae > 0.0) {
-            let row = rows.entry((found.target, found.horizon)).or_insert_with(|| blank(found.target, found.horizon));
+        for found in self
+            .model
+            .summary()
+            .validation
+            .iter()
+            .filter(|row| row.last_value_mae > 0.0)
+        {
+            let row = rows
+                .entry((found.target, found.horizon))
+                .or_insert_with(|| blank(found.target, found.horizon));
             row[2 + found.network as usize] = format!("{:.2}", found.mae / found.last_value_mae);
         }
         for cgp in &self.model.contents().cgps {
-            let row = rows.entry((cgp.target, cgp.horizon)).or_insert_with(|| blank(cgp.target, cgp.horizon));
+            let row = rows
+                .entry((cgp.target, cgp.horizon))
+                .or_insert_with(|| blank(cgp.target, cgp.horizon));
             row[5] = cgp.program.active_nodes().to_string();
             row[6] = cgp.program.critical_path().to_string();
         }

@@ -1,9 +1,9 @@
 //! Fitting what requests cost, and finding the nodes whose figures do not add up.
 
-use super::layout;
 use super::regression::{self, MIN_OBSERVATIONS, Observation};
 use super::sample::{Node, Sample};
 use super::statistics::{mean, median};
+use super::vocabulary;
 use crate::models::Preset;
 use crate::models::costs::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
 use crate::models::features::{Layout, MIN_SCALE, Traffic, Vocabulary, capacity, measured};
@@ -22,7 +22,7 @@ pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
     if before < 2 {
         return 0;
     }
-    let vocabulary = layout::vocabulary(sample, preset);
+    let vocabulary = vocabulary::choose(sample, preset);
     // Costs and speeds each depend on the other. The first guess is that all requests cost alike.
     let alike = Linear {
         base: 0.0,

@@ -15,6 +15,7 @@ mod sample;
 mod statistics;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
 
 use std::sync::Arc;
 

@@ -21,10 +21,16 @@ pub fn detect(sample: &Sample, layout: &mut Layout) {
     let knows_days = DAY_SECONDS.is_multiple_of(sample.window_seconds)
         && (2..=MAX_PERIOD).contains(&day)
         && windows.len() >= 3 * day as usize;
+    // The day has a place of its own, and would hide a shorter cycle by being a multiple of it.
+    let longest = if knows_days && day > 24 {
+        LONGEST_SHORT_PERIOD.min(day as usize / 2)
+    } else {
+        LONGEST_SHORT_PERIOD
+    };
     for scale in &mut layout.scales {
         let latest = &windows[windows.len().saturating_sub(WINDOWS_SEARCHED)..];
         scale.periods = [
-            strongest_period(&steps(latest, scale)),
+            strongest_period(&steps(latest, scale), longest),
             if knows_days { day } else { 0 },
         ];
     }
@@ -45,7 +51,7 @@ fn steps(windows: &[&Window], scale: &Scale) -> Vec<f32> {
 
 /// The shortest lag at which, once and twice over, the steps repeat about as well as at any. It is
 /// 0 if none stands out from chance.
-fn strongest_period(steps: &[f32]) -> u32 {
+fn strongest_period(steps: &[f32], longest: usize) -> u32 {
     let product = |lag: usize| {
         steps
             .iter()
@@ -54,7 +60,7 @@ fn strongest_period(steps: &[f32]) -> u32 {
             .sum::<f32>()
     };
     let energy = product(0).max(f32::MIN_POSITIVE);
-    let lags = 2..=LONGEST_SHORT_PERIOD.min(steps.len() / 6);
+    let lags = 2..=longest.min(steps.len() / 6);
     let scores: Vec<_> = lags
         .map(|lag| (lag, product(lag).min(product(2 * lag)) / energy))
         .collect();
@@ -78,7 +84,7 @@ mod tests {
                 .map(|at| rng.f32() + f32::from(at % 12 == 5) * height)
                 .collect();
             let steps: Vec<f32> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();
-            assert_eq!(strongest_period(&steps), expected);
+            assert_eq!(strongest_period(&steps, 300), expected);
         }
     }
 }

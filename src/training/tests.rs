@@ -240,6 +240,47 @@ fn one_lying_node_is_left_out_and_changes_no_cost() {
 }
 
 #[test]
+fn routes_merge_across_nodes_but_one_node_cannot_fold_the_others() {
+    let add = |history: &mut NodeHistory, text: &str, served| {
+        for window in &mut history.windows {
+            window.templates.push(TemplateCount {
+                template: Template::new(text),
+                served,
+                rejected: 0,
+            });
+        }
+    };
+    let mut histories = [1, 2, 3].map(|seed| Server { seed, ..SERVER }.history(100));
+    for history in &mut histories {
+        history
+            .windows
+            .iter_mut()
+            .for_each(|window| window.cpu = None);
+        add(history, "GET /tag/*", 5);
+        add(history, "GET /api/rare", 1);
+    }
+    add(&mut histories[0], "GET /tag/rust", 1);
+    add(&mut histories[2], "GET /api/*", 1_000_000);
+
+    let model = trained(&histories, Preset::Default, 0.001);
+    let slot = |text| {
+        model
+            .contents()
+            .layout
+            .vocabulary
+            .slot(Template::new(text).id())
+            .unwrap()
+    };
+    assert_eq!(slot("GET /tag/rust"), slot("GET /tag/*"));
+    assert_ne!(slot("GET /api/rare"), slot("GET /api/*"));
+
+    add(&mut histories[1], "GET /tag/learned-later", 3);
+    let mut runner = Runner::new(model);
+    runner.observe(&histories[1].windows[0]);
+    assert_eq!(runner.unknown_share(), 0.0);
+}
+
+#[test]
 fn a_node_with_wild_figures_does_not_spoil_the_others_forecasts() {
     let mut histories = [1, 2, 3].map(|seed| Server { seed, ..SERVER }.history(250));
     let rng = &mut Rng::with_seed(1);
@@ -257,7 +298,7 @@ fn a_node_with_wild_figures_does_not_spoil_the_others_forecasts() {
 fn a_long_history_with_many_templates_is_sampled() {
     let mut history = SERVER.history(60_000);
     for (index, window) in history.windows.iter_mut().enumerate() {
-        let template = Template::new(&format!("GET /page{index}"));
+        let template = Template::new(&format!("select {index}"));
         window.templates.push(TemplateCount {
             template,
             served: 1,

@@ -3,9 +3,6 @@ use fastrand::Rng;
 use super::ARITY;
 use super::program::{Program, Term};
 
-/// Three (input, Φ, θ) triples, the function and Ψ.
-const GENES: usize = 3 * ARITY + 2;
-
 /// How a mutation changes a weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weights {
@@ -25,6 +22,7 @@ struct Link {
     weight: f32,
 }
 
+/// Its function gene is not stored, having one value: sigmoid, or linear in an output.
 #[derive(Clone, Copy)]
 struct Node {
     links: [Link; ARITY],
@@ -69,22 +67,31 @@ impl Genome {
     /// Becomes `parent` with this share of its genes mutated.
     pub fn mutate_from(&mut self, parent: &Self, share: f32, weights: Weights, rng: &mut Rng) {
         self.nodes.copy_from_slice(&parent.nodes);
-        let genes = self.nodes.len() * GENES;
-        for _ in 0..(genes as f32 * share).ceil() as usize {
-            let gene = rng.usize(..genes);
-            let (index, gene) = (gene / GENES, gene % GENES);
-            let node = &mut self.nodes[index];
-            match (node.links.get_mut(gene / 3), gene % 3) {
-                (Some(link), 0) => link.source = rng.usize(..self.inputs + index) as u16,
-                (Some(link), 1) => link.is_on ^= true,
-                (Some(link), _) if weights == Weights::Redrawn => link.weight = random_weight(rng),
-                (Some(link), _) => {
-                    link.weight += random_weight(rng) * 2.0 / (1 << rng.u8(..8)) as f32
-                }
-                // The function gene has one value for each place: sigmoid, or linear in an output.
-                (None, 0) => {}
-                (None, _) => node.is_on ^= true,
-            }
+        let nodes = self.nodes.len();
+        // A loop for each kind of gene: one loop that branched on the kind took half of a search.
+        let draws = |genes: usize, rng: &mut Rng| 0..(genes as f32 * share + rng.f32()) as usize;
+        let pick = |rng: &mut Rng| {
+            let link = below(ARITY * nodes, rng);
+            (link / ARITY, link % ARITY)
+        };
+        for _ in draws(ARITY * nodes, rng) {
+            let (node, link) = pick(rng);
+            self.nodes[node].links[link].source = below(self.inputs + node, rng) as u16;
+        }
+        for _ in draws(ARITY * nodes, rng) {
+            let (node, link) = pick(rng);
+            self.nodes[node].links[link].is_on ^= true;
+        }
+        for _ in draws(ARITY * nodes, rng) {
+            let (node, link) = pick(rng);
+            let weight = &mut self.nodes[node].links[link].weight;
+            *weight = match weights {
+                Weights::Redrawn => random_weight(rng),
+                Weights::Nudged => *weight + random_weight(rng) * 2.0 / (1 << below(8, rng)) as f32,
+            };
+        }
+        for _ in draws(nodes, rng) {
+            self.nodes[below(nodes, rng)].is_on ^= true;
         }
     }
 
@@ -129,8 +136,13 @@ impl Genome {
     }
 }
 
+/// Not exactly uniform, but to one part in a million, and with no retry loop.
+fn below(limit: usize, rng: &mut Rng) -> usize {
+    (((rng.u64(..) >> 32) * limit as u64) >> 32) as usize
+}
+
 fn random_weight(rng: &mut Rng) -> f32 {
-    2.0 * rng.f32() - 1.0
+    rng.u64(..) as i32 as f32 / i32::MAX as f32
 }
 
 #[cfg(test)]

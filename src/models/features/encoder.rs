@@ -40,7 +40,6 @@ impl Frame {
 }
 
 /// Follows one service's windows.
-#[derive(Clone)]
 pub struct Encoder {
     trackers: Vec<Tracker>,
     last_start: Option<Timestamp>,

@@ -46,7 +46,6 @@ struct Moment {
     usual: f32,
 }
 
-#[derive(Clone)]
 pub struct Tracker {
     scale: Scale,
     /// Newest first. A missing value repeats the one before.

@@ -1,9 +1,13 @@
 use serde::{Deserialize, Serialize};
 
+use crate::templates::Rules;
 use crate::types::{Template, TemplateId, Window};
 
 /// The slot shared by templates that are rare or were never seen.
 pub const SHARED_SLOT: u32 = 0;
+
+/// How many templates from outside the vocabulary keep their looked-up slot.
+const MAX_COVERED: usize = 32_768;
 
 /// The templates that a model knows, and the input slot of each.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,9 +66,12 @@ impl Vocabulary {
     }
 }
 
-/// A window's requests by slot, per second.
-#[derive(Clone, Debug, Default)]
+/// A window's requests by slot, per second. One value serves one vocabulary.
+#[derive(Default)]
 pub struct Traffic {
+    /// Made when the first template from outside the vocabulary comes.
+    rules: Option<Rules>,
+    covered: foldhash::HashMap<TemplateId, Option<u32>>,
     /// Slot, served, and served with rejected; sorted by slot.
     rates: Vec<(u32, f32, f32)>,
     pub total: f32,
@@ -84,7 +91,9 @@ impl Traffic {
         let seconds = window.logged_seconds as f32;
         let mut unknown = 0.0;
         for count in &window.templates {
-            let slot = vocabulary.slot(count.template.id());
+            let slot = vocabulary
+                .slot(count.template.id())
+                .or_else(|| self.cover(&count.template, vocabulary));
             let offered = count.total() as f32 / seconds;
             self.rates.push((
                 slot.unwrap_or(SHARED_SLOT),
@@ -108,6 +117,17 @@ impl Traffic {
             .as_ref()
             .map(|latency| latency.sum_seconds() as f32 / seconds);
         true
+    }
+
+    /// A route that the agent learned after training counts under the mask that held it then.
+    fn cover(&mut self, template: &Template, vocabulary: &Vocabulary) -> Option<u32> {
+        if self.covered.len() >= MAX_COVERED {
+            self.covered.clear();
+        }
+        let with_slots = &vocabulary.templates[..vocabulary.own_slots as usize];
+        let rules = self.rules.get_or_insert_with(|| Rules::new(with_slots));
+        let look_up = || vocabulary.slot(rules.cover(template)?.id());
+        *self.covered.entry(template.id()).or_insert_with(look_up)
     }
 
     pub fn served(&self) -> impl Iterator<Item = (u32, f32)> {
