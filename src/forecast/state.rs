@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Forecaster;
+use super::{Forecaster, Learned};
 
 /// Raise this whenever a saved field, or the meaning of a learned number, changes.
 const VERSION: u8 = 1;
@@ -21,7 +21,7 @@ pub enum RestoreError {
 impl Forecaster {
     /// All that has been learned online. The trained model is not included.
     pub fn save(&self) -> Vec<u8> {
-        let body = rmp_serde::to_vec(self).expect("plain data serialises");
+        let body = rmp_serde::to_vec(&self.learned).expect("plain data serialises");
         [&[VERSION][..], &xxh3_64(&body).to_le_bytes(), &body].concat()
     }
 
@@ -35,11 +35,11 @@ impl Forecaster {
         if u64::from_le_bytes(*checksum) != xxh3_64(body) {
             return Err(RestoreError::Damaged);
         }
-        let saved: Self = rmp_serde::from_slice(body).map_err(|_| RestoreError::Damaged)?;
-        if !saved.windows.has_shape_of(&self.windows) {
+        let saved: Learned = rmp_serde::from_slice(body).map_err(|_| RestoreError::Damaged)?;
+        if saved.windows.settings() != self.learned.windows.settings() {
             return Err(RestoreError::Settings);
         }
-        *self = saved;
+        self.learned = saved;
         Ok(())
     }
 }

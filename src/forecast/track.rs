@@ -2,52 +2,124 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{Quantiles, Score, Target};
+use super::ensemble::{Ensemble, Issued};
+use super::member::{Ballot, Member};
+use super::pending::Pending;
+use super::score::Tally;
+use crate::models::Network;
+use crate::models::online::{Case, DRIVERS, Panel, Reading, Size};
+use crate::types::Quantiles;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// A target that has been missing for more steps than this gets no forecast.
+const PATIENCE_STEPS: u64 = 60;
+
+/// What a step tells about a target.
+pub struct Observation {
+    pub reading: Option<Reading>,
+    pub drivers: [Option<f32>; DRIVERS],
+    /// `None` keeps the last one.
+    pub ceiling: Option<f32>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Track {
-    seen: f64,
-    last: f64,
-    level: f64,
-    error: f64,
-    last_value_error: f64,
-    coverage: f64,
+    panel: Panel,
+    pub lanes: Vec<Lane>,
+    step: i64,
+    missing_steps: u64,
+    ceiling: f32,
+}
+
+/// One horizon of a track. Forecasts still waiting are not saved: a restart is a gap.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lane {
+    pub steps: u32,
+    ensemble: Ensemble,
+    pub tally: Tally,
+    /// The same for the LSTM alone, since its model arrived.
+    #[serde(skip)]
+    pub lstm_tally: Tally,
+    #[serde(skip)]
+    pending: Pending<(Issued, Case)>,
+    #[serde(skip)]
+    pub latest: Option<Issued>,
 }
 
 impl Track {
-    pub fn observe(&mut self, value: f64) {
-        if self.seen > 0.0 {
-            let rate = (1.0 / self.seen).max(0.02);
-            let band = self.quantiles();
-            let inside = f64::from((band.p10..=band.p90).contains(&value));
-            self.coverage += rate * (inside - self.coverage);
-            self.error += rate * ((value - self.level).abs() - self.error);
-            self.last_value_error += rate * ((value - self.last).abs() - self.last_value_error);
-        }
-        self.seen += 1.0;
-        self.level += (1.0 / self.seen).max(0.4) * (value - self.level);
-        self.last = value;
-    }
-
-    pub fn quantiles(&self) -> Quantiles {
-        Quantiles {
-            p10: (self.level - 1.6 * self.error).max(0.0),
-            p50: self.level,
-            p90: self.level + 1.6 * self.error,
+    pub fn new(step_seconds: u32, horizons: &[u32], size: Size) -> Self {
+        let lane = |&steps: &u32| Lane {
+            steps,
+            ensemble: Ensemble::new(steps),
+            tally: Tally::default(),
+            lstm_tally: Tally::default(),
+            pending: Pending::default(),
+            latest: None,
+        };
+        Self {
+            panel: Panel::new(step_seconds, horizons, size),
+            lanes: horizons.iter().map(lane).collect(),
+            step: 0,
+            missing_steps: 0,
+            ceiling: super::LARGEST,
         }
     }
 
-    pub fn peak(&self) -> f64 {
-        self.level + 5.0 * self.error
+    pub fn welcome_model(&mut self) {
+        for lane in &mut self.lanes {
+            lane.ensemble.welcome_model();
+            lane.lstm_tally = Tally::default();
+        }
     }
 
-    pub fn score(&self, target: Target, horizon_seconds: u32) -> Score {
-        Score {
-            target,
-            horizon_seconds,
-            mae: self.error,
-            last_value_mae: self.last_value_error,
-            coverage: self.coverage,
+    /// Passes steps of which nothing is known.
+    pub fn skip(&mut self, steps: u64) {
+        self.step = self.step.saturating_add_unsigned(steps);
+        self.missing_steps = self.missing_steps.saturating_add(steps);
+        self.panel.skip(steps);
+    }
+
+    /// Drops the forecasts that wait for an outcome, since the clock no longer says when it comes.
+    pub fn forget_pending(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.pending.clear());
+    }
+
+    /// Learns from a step and forecasts from it. The first observation must have a reading.
+    pub fn observe(&mut self, seen: Observation, trained: impl Fn(Network, u32) -> Option<Quantiles>) {
+        self.ceiling = seen.ceiling.unwrap_or(self.ceiling);
+        match seen.reading {
+            Some(reading) => {
+                self.step = self.step.saturating_add(1);
+                self.missing_steps = 0;
+                self.panel.observe(reading, seen.drivers);
+            }
+            None => self.skip(1),
         }
+        let lanes = self.lanes.iter_mut().enumerate();
+        self.panel.learn(lanes.filter_map(|(at, lane)| {
+            let (case, outcome) = lane.settle(self.step, seen.reading)?;
+            Some((at, case, outcome))
+        }));
+
+        if self.missing_steps > PATIENCE_STEPS {
+            return self.lanes.iter_mut().for_each(|lane| lane.latest = None);
+        }
+        for (lane, (opinions, case)) in self.lanes.iter_mut().zip(self.panel.forecast(self.ceiling)) {
+            let ballot = Ballot::new(&opinions, |network| trained(network, lane.steps), self.ceiling);
+            let issued = lane.ensemble.issue(ballot);
+            lane.latest = Some(issued.clone());
+            lane.pending.push(self.step.saturating_add(lane.steps.into()), (issued, case));
+        }
+    }
+}
+
+impl Lane {
+    fn settle(&mut self, step: i64, reading: Option<Reading>) -> Option<(Case, Reading)> {
+        let ((issued, case), outcome) = self.pending.settle(step, reading)?;
+        self.ensemble.learn(&issued, outcome);
+        self.tally.add(issued.quantiles(), issued.ballot.last, outcome.value);
+        if let Some(vote) = issued.ballot.vote(Member::Lstm) {
+            self.lstm_tally.add(vote, issued.ballot.last, outcome.value);
+        }
+        Some((case, outcome))
     }
 }

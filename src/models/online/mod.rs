@@ -1,1 +1,257 @@
+//! Forecasters that need no training, and go on learning for as long as they run.
+//!
+//! For each horizon a [`Panel`] makes 32 simple guesses: levels, earlier cycles, what followed
+//! similar moments, and what other targets imply. Three members combine them: the blend by their
+//! recent errors, a median regression, and the gate network. The analogues also speak for themselves.
 
+mod analogues;
+pub mod costs;
+mod gate;
+mod history;
+pub mod numbers;
+mod periods;
+mod precedents;
+mod regression;
+mod smoothers;
+mod survey;
+
+use serde::{Deserialize, Serialize};
+
+use self::analogues::Analogues;
+use self::gate::{Gate, Lesson, Situation, prior_score};
+use self::history::History;
+use self::numbers::{TINY, approach, dot, pace, rough_log2, softmax, squash};
+use self::periods::Periods;
+use self::regression::Regression;
+pub use self::smoothers::DRIVERS;
+use self::smoothers::Smoothers;
+use self::survey::{Evidence, GUESSES, Survey, fill, in_units};
+
+/// How much memory and time a panel may take.
+#[derive(Clone, Copy)]
+pub struct Size {
+    /// How many steps are kept for the cycles of the clock. At least `reach`.
+    pub history: usize,
+    /// How many steps back analogues and periods are looked for.
+    pub reach: usize,
+    /// How many cases the gate remembers. With none, there is no gate and no regression.
+    pub lessons: usize,
+}
+
+/// A target's value over one step, or from one step to a later one. Both are finite and not negative.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub value: f32,
+    /// The highest value on the way.
+    pub peak: f32,
+}
+
+/// What the members say of one horizon.
+pub struct Opinions {
+    pub last: f32,
+    /// The size of a usual step.
+    pub unit: f32,
+    pub blend: f32,
+    pub regression: Option<f32>,
+    pub analogues: Option<[f32; 3]>,
+    pub gate: Option<[f32; 3]>,
+    /// How far above the median the highest value on the way is likely to stay.
+    pub headroom: Option<f32>,
+    /// How far single windows rise above a rollup's mean.
+    pub burst: f32,
+}
+
+/// What a forecast rested on, kept until its outcome can be learned from.
+#[derive(Clone)]
+pub struct Case {
+    base: f32,
+    unit: f32,
+    burst: f32,
+    /// Errors are learned in units, but count in the target's own: a restless time matters more.
+    importance: f32,
+    guesses: [f32; GUESSES],
+    learners: Option<Box<LearnersCase>>,
+}
+
+#[derive(Clone)]
+struct LearnersCase {
+    blend: f32,
+    correction: f32,
+    inputs: [f32; regression::INPUTS],
+    situation: Situation,
+}
+
+/// The online members for one target on one time scale.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Panel {
+    past: Past,
+    horizons: Vec<Horizon>,
+    /// One network serves all horizons, which then learn from each other.
+    gate: Option<Gate>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Past {
+    /// Counts gaps too, so it keeps the phase of the clock.
+    step: u64,
+    history: History,
+    smoothers: Smoothers,
+    periods: Periods,
+    /// Matches of the last two or three values.
+    states: Analogues,
+    /// Matches of the last twenty or so.
+    patterns: Analogues,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Horizon {
+    steps: usize,
+    outcomes: u32,
+    /// Each guess's recent mean error.
+    errors: [f32; GUESSES],
+    regression: Option<Regression>,
+    regression_error: f32,
+}
+
+impl Panel {
+    /// `horizons` are in steps, ascending.
+    pub fn new(step_seconds: u32, horizons: &[u32], size: Size) -> Self {
+        let learns = size.lessons > 0;
+        let horizon = |&steps: &u32| Horizon {
+            steps: steps as usize,
+            outcomes: 0,
+            errors: [0.0; GUESSES],
+            regression: learns.then(Regression::new),
+            regression_error: 0.0,
+        };
+        Self {
+            past: Past {
+                step: 0,
+                history: History::new(size.history),
+                smoothers: Smoothers::default(),
+                periods: Periods::new(step_seconds, size.reach),
+                states: Analogues::new(size.reach, 0.5, 32),
+                patterns: Analogues::new(size.reach, 0.05, 16),
+            },
+            horizons: horizons.iter().map(horizon).collect(),
+            gate: learns.then(|| Gate::new(size.lessons)),
+        }
+    }
+
+    pub fn observe(&mut self, reading: Reading, drivers: [Option<f32>; DRIVERS]) {
+        let past = &mut self.past;
+        past.step = past.step.wrapping_add(1);
+        past.history.push(reading.value);
+        past.smoothers.observe(reading.value, reading.peak, drivers);
+        past.periods.observe(&past.history, &past.smoothers);
+        past.states.observe(&past.history);
+        past.patterns.observe(&past.history);
+    }
+
+    /// Passes steps whose value is missing.
+    pub fn skip(&mut self, steps: u64) {
+        self.past.step = self.past.step.wrapping_add(steps);
+        self.past.history.repeat(steps);
+    }
+
+    /// Learns from cases whose outcome is now known, each with the index of its horizon.
+    pub fn learn(&mut self, outcomes: impl Iterator<Item = (usize, Case, Reading)>) {
+        let lessons = outcomes.filter_map(|(at, case, outcome)| self.horizons[at].learn(case, outcome));
+        let lessons = lessons.collect();
+        if let Some(gate) = &mut self.gate {
+            gate.learn(lessons);
+        }
+    }
+
+    /// For each horizon. Something must have been observed.
+    pub fn forecast(&self, ceiling: f32) -> impl Iterator<Item = (Opinions, Case)> {
+        let longest = self.horizons.last().map_or(0, |horizon| horizon.steps);
+        let survey = Survey::new(&self.past, ceiling, longest);
+        let horizons = self.horizons.iter();
+        horizons.map(move |horizon| self.opine(horizon, &survey, &survey.evidence(horizon.steps)))
+    }
+
+    fn opine(&self, horizon: &Horizon, survey: &Survey, evidence: &Evidence) -> (Opinions, Case) {
+        let smoothers = &self.past.smoothers;
+        let (last, unit, burst) = (smoothers.last, smoothers.unit(), smoothers.burst);
+        let value = |units: f32| last + units * unit;
+        let handicaps = horizon.handicaps();
+        let blend = dot(&softmax(handicaps.map(prior_score)), &evidence.guesses);
+        let learners = horizon.regression.as_ref().map(|regression| {
+            let inputs = regression_inputs(evidence, blend);
+            let corrected = survey.in_units(value(blend + regression.predict(&inputs)));
+            let miss = 0.5 * rough_log2(horizon.regression_error / (unit + TINY) + 0.05).min(6.0);
+            let own = [squash(corrected), squash(blend), miss, 1.0];
+            let context = fill(evidence.signs.into_iter().chain(own));
+            Box::new(LearnersCase {
+                blend,
+                correction: corrected - blend,
+                inputs,
+                situation: Situation::new(&evidence.guesses, &handicaps, &context),
+            })
+        });
+        let verdict = self.gate.as_ref().zip(learners.as_ref());
+        let verdict = verdict.map(|(gate, case)| gate.judge(&case.situation));
+        let opinions = Opinions {
+            last,
+            unit,
+            blend: value(blend),
+            regression: learners.as_ref().map(|case| value(blend + case.correction)),
+            analogues: evidence.analogues.map(|quantiles| quantiles.map(value)),
+            gate: verdict.as_ref().map(|verdict| verdict.quantiles.map(value)),
+            headroom: verdict.map(|verdict| verdict.headroom * unit),
+            burst,
+        };
+        let case = Case {
+            base: last,
+            unit,
+            burst,
+            importance: unit / smoothers.slow_unit(),
+            guesses: evidence.guesses,
+            learners,
+        };
+        (opinions, case)
+    }
+}
+
+/// The regression corrects the blend, so with nothing learned it agrees with it.
+fn regression_inputs(evidence: &Evidence, blend: f32) -> [f32; regression::INPUTS] {
+    let values = evidence.guesses.iter().chain(&evidence.lags);
+    let skew = evidence.analogues.map_or(0.0, |[low, _, high]| squash(low + high));
+    let gaps = values.map(|&value| in_units(value, blend, 1.0));
+    fill(gaps.chain(evidence.jumps).chain([skew, 1.0]))
+}
+
+impl Horizon {
+    /// How far each guess's error is behind the best, on a logarithmic scale from 0 to 4.
+    fn handicaps(&self) -> [f32; GUESSES] {
+        let best = self.errors.iter().copied().fold(f32::MAX, f32::min) + TINY;
+        // Outcomes overlap by the horizon, so a longer one needs more of them.
+        let confidence = self.outcomes as f32 / (self.outcomes as f32 + 3.0 * self.steps as f32);
+        self.errors.map(|error| (3.0 * confidence * ((error + TINY) / best).min(1e9).ln()).min(4.0))
+    }
+
+    fn learn(&mut self, case: Case, outcome: Reading) -> Option<Lesson> {
+        // A forecast from a constant stretch had nothing to choose between.
+        if case.unit == 0.0 {
+            return None;
+        }
+        let actual = in_units(outcome.value, case.base, case.unit);
+        self.outcomes = self.outcomes.saturating_add(1);
+        let rate = pace(self.outcomes, 0.01);
+        for (error, guess) in self.errors.iter_mut().zip(case.guesses) {
+            approach(error, (guess - actual).abs() * case.unit, rate);
+        }
+        let (regression, learners) = self.regression.as_mut().zip(case.learners)?;
+        let wanted = actual - learners.blend;
+        let error = (wanted - learners.correction).abs();
+        approach(&mut self.regression_error, error * case.unit, rate);
+        regression.learn(&learners.inputs, wanted, error, case.importance);
+        Some(Lesson {
+            situation: learners.situation,
+            actual,
+            peak: in_units(outcome.peak - case.burst, case.base, case.unit),
+            importance: case.importance.powf(0.7),
+        })
+    }
+}
