@@ -89,6 +89,7 @@ impl Forecasting {
                 Event::Model { service, model } => {
                     let service = &mut self.services[service];
                     service.blank.model = model.as_ref().map(|model| model.version().to_owned());
+                    service.forecaster.set_model(model);
                 }
                 Event::Progress {
                     service,
