@@ -20,13 +20,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::ensemble::{Ensemble, Issued};
 pub use self::member::{Ballot, Member};
-pub use self::pending::Pending;
 use self::rollups::Rollups;
+pub use self::rollups::roll_up;
 pub use self::scale::reading;
 use self::scale::{Effort, Scale};
 pub use self::state::RestoreError;
-use self::trained::Trained;
-pub use self::trained::estimates;
+use self::trained::{Trained, estimates};
 use crate::models::online::costs::OnlineCosts;
 use crate::models::{Model, Runner};
 use crate::types::{Forecast, Outlook, Target, TemplateCost, Timestamp, Window};
@@ -45,6 +44,8 @@ const LARGEST: f32 = 1e15;
 
 /// A new model is shown this many past windows, so that it has a full sequence at once.
 const REPLAYED_WINDOWS: usize = 16;
+/// Before those it is told this many values of each target, for its levels and cycles.
+const RECALLED_WINDOWS: usize = 4_320;
 const COSTLIEST: usize = 10;
 /// The CPU that traffic does not explain is a mean over about this many windows.
 const UNEXPLAINED_WINDOWS: f64 = 15.0;
@@ -53,6 +54,7 @@ const UNEXPLAINED_WINDOWS: f64 = 15.0;
 pub struct Forecaster {
     learned: Learned,
     trained: Option<Trained>,
+    /// The latest windows, with no gap between them.
     recent: VecDeque<Window>,
 }
 
@@ -119,17 +121,21 @@ impl Forecaster {
             None => self.trained = None,
             Some(model) if self.model().is_some_and(|old| old.version() == model.version()) => {}
             Some(model) => {
-                let mut runner = Runner::new(model);
-                self.recent.iter().for_each(|window| runner.observe(window));
-                self.set_runner(runner);
+                self.trained = Some(Trained::new(self.caught_up(Runner::new(model))));
+                self.learned.windows.welcome_model();
             }
         }
     }
 
-    /// The same, for a model that has already been run over the windows so far.
-    pub fn set_runner(&mut self, runner: Runner) {
-        self.trained = Some(Trained::new(runner));
-        self.learned.windows.welcome_model();
+    /// Shows a new model the past: the targets' values, and then the latest windows in full.
+    fn caught_up(&self, mut runner: Runner) -> Runner {
+        let (scale, replayed) = (&self.learned.windows, self.recent.len());
+        if let Some(latest) = scale.latest {
+            let before = latest.plus_seconds(-i64::from(scale.seconds) * replayed as i64);
+            runner.recall(before, |target| scale.values(target, replayed, RECALLED_WINDOWS));
+        }
+        self.recent.iter().for_each(|window| runner.observe(window));
+        runner
     }
 
     pub fn runner(&self) -> Option<&Runner> {
@@ -159,10 +165,7 @@ impl Forecaster {
         }
         if let Some(costs) = &mut self.learned.costs {
             costs.learn(window);
-            if self.recent.len() == REPLAYED_WINDOWS {
-                self.recent.pop_front();
-            }
-            self.recent.push_back(window.clone());
+            self.remember(window);
         }
         outlook.costliest = self.costliest();
         outlook.drift = self.trained.as_ref().map(|trained| trained.drift(&self.learned.windows));
@@ -182,6 +185,15 @@ impl Forecaster {
         let mut lanes = scale.lanes(forecast.target);
         let (_, issued) = lanes.find(|(lane, _)| lane.steps == forecast.horizon_seconds / width)?;
         Some(&issued.ballot)
+    }
+
+    fn remember(&mut self, window: &Window) {
+        if self.recent.back().is_some_and(|last| last.end() != window.start) {
+            self.recent.clear();
+        } else if self.recent.len() == REPLAYED_WINDOWS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(window.clone());
     }
 
     /// What was observed, and how much of it the requests account for.

@@ -46,6 +46,17 @@ impl Rollups {
     }
 }
 
+/// The rollups that a forecaster makes of these windows, which are in order.
+pub fn roll_up(windows: &[Window]) -> Vec<Window> {
+    let start = |window: &Window| window.start.floor(ROLLUP_SECONDS);
+    let merged = |minute: &[Window]| {
+        let mut rollup = Window::unknown(start(&minute[0]), ROLLUP_SECONDS);
+        minute.iter().for_each(|window| rollup.merge(&totals(window)));
+        rollup
+    };
+    windows.chunk_by(|a, b| start(a) == start(b)).map(merged).collect()
+}
+
 /// The window with its templates counted as one, which is far cheaper to merge.
 fn totals(window: &Window) -> Window {
     let all = TemplateCount {

@@ -89,6 +89,12 @@ impl Scale {
         lanes.filter_map(|lane| Some((lane, lane.latest.as_ref()?)))
     }
 
+    /// Up to `count` of a target's values, oldest first, that end `lag` steps ago.
+    pub fn values(&self, target: Target, lag: usize, count: usize) -> &[f32] {
+        let track = self.tracks[target].as_ref();
+        track.map_or(&[], |track| track.panel.values(lag, count))
+    }
+
     fn tracks_mut(&mut self) -> impl Iterator<Item = &mut Track> {
         self.tracks.iter_mut().filter_map(|(_, track)| track.as_mut())
     }

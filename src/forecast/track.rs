@@ -23,7 +23,7 @@ pub struct Observation {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Track {
-    panel: Panel,
+    pub panel: Panel,
     pub lanes: Vec<Lane>,
     step: i64,
     missing_steps: u64,

@@ -7,7 +7,7 @@ use super::features::{Basis, Encoder, Frame, Layout};
 use super::lstm::{Lstm, Rows, Stream, TensorPass};
 use super::predictors::{Offsets, Role};
 use super::{Model, Network};
-use crate::types::{Quantiles, Target, Window};
+use crate::types::{Quantiles, Target, Timestamp, Window};
 
 /// Runs a model over one service's windows. All the work is done in [`Runner::observe`].
 ///
@@ -68,6 +68,11 @@ impl Runner {
 
     pub fn model(&self) -> &Arc<Model> {
         &self.model
+    }
+
+    /// Spares a new runner the wait for its levels and cycles: see [`Encoder::recall`].
+    pub fn recall<'a>(&mut self, last_start: Timestamp, past: impl Fn(Target) -> &'a [f32]) {
+        self.encoder.recall(&self.model.contents().layout, last_start, past);
     }
 
     /// Takes the next window; gaps are fine. A window of another width than the model's is ignored.

@@ -61,6 +61,14 @@ impl Encoder {
         }
     }
 
+    /// Takes up each target's earlier values, oldest first, which end with the window at `last_start`.
+    pub fn recall<'a>(&mut self, layout: &Layout, last_start: Timestamp, past: impl Fn(Target) -> &'a [f32]) {
+        self.last_start = Some(last_start);
+        for (tracker, scale) in self.trackers.iter_mut().zip(&layout.scales) {
+            past(scale.target).iter().for_each(|&value| tracker.observe(value));
+        }
+    }
+
     pub fn observe(&mut self, layout: &Layout, window: &Window) {
         let last_start = self.last_start.replace(window.start);
         let elapsed = last_start.map_or(0.0, |last| window.start.seconds_since(last));

@@ -148,6 +148,12 @@ impl Panel {
         past.patterns.observe(&past.history);
     }
 
+    /// Up to `count` values, oldest first, that end `lag` steps ago.
+    pub fn values(&self, lag: usize, count: usize) -> &[f32] {
+        let history = &self.past.history;
+        history.stretch(lag.min(history.len()), count)
+    }
+
     /// Passes steps whose value is missing.
     pub fn skip(&mut self, steps: u64) {
         self.past.step = self.past.step.wrapping_add(steps);
