@@ -1,6 +1,238 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`backtest` is not built yet")
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::input_args::{Input, InputArgs};
+use super::output;
+use super::train_args::TrainArgs;
+use crate::input::csv::infer_capacity;
+use crate::models::Model;
+use crate::training::MIN_WINDOWS;
+use crate::training::backtest::{self, Outcome, Plan, Row, mean_coverage, mean_ratio};
+use crate::types::Quantiles;
+use crate::web::report::backtest::{Report, Table, target_name};
+
+/// Shows how well tailcast would have forecast the end of a recording.
+///
+/// The networks train on the first part. The agent's forecaster then runs over all of it, and what
+/// it said of the last part is scored beside repeating the last value.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  tailcast backtest --log /var/log/nginx/access.log* --report backtest.html
+  tailcast backtest --log access.log --metrics cpu.csv --horizons 0,1,5,15 --json
+  tailcast backtest --series cpu.csv --split 0.5 --predictions predictions.csv")]
+pub struct Args {
+    /// The share of the input that trains; the rest is scored
+    #[arg(long, default_value_t = 0.8, value_parser = share, value_name = "SHARE")]
+    split: f64,
+
+    /// How many windows ahead to predict; 0 is the estimate from the log alone [default: those of
+    /// the agent that the input is long enough to test]
+    #[arg(long, value_delimiter = ',', value_name = "STEPS")]
+    horizons: Vec<u32>,
+
+    /// Train no networks, as an agent with no model; this is much quicker
+    #[arg(long)]
+    online: bool,
+
+    /// Also score each member of the ensemble, and the ensemble without it
+    #[arg(long)]
+    members: bool,
+
+    /// Write every scored prediction to this CSV file
+    #[arg(long, value_name = "CSV")]
+    predictions: Option<PathBuf>,
+
+    /// Write a self-contained page with charts
+    #[arg(long, value_name = "HTML")]
+    report: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    training: TrainArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut input = args.input.load()?;
+    let plan = Plan::new(&input.windows, args.split, &args.horizons, args.members)?;
+    hide_the_future(&mut input, &plan);
+    // A path that cannot be written should fail before the long work.
+    let create = |path: &Option<PathBuf>| {
+        path.as_deref()
+            .map(|path| Output::create(path, &args.input))
+            .transpose()
+    };
+    let (mut predictions, page) = (create(&args.predictions)?, create(&args.report)?);
+
+    let mut model = None;
+    if !args.online {
+        let options = args.training.options();
+        model = backtest::fit(
+            &input.windows,
+            &plan,
+            options,
+            &output::progress("training"),
+        )?;
+        if model.is_none() {
+            tracing::warn!(
+                "the networks need {MIN_WINDOWS} windows to train on, so only the online members forecast"
+            );
+        }
+    }
+
+    let mut report = page.map(|page| {
+        (
+            page,
+            Report::new(&input.name, input.is_series, &input.windows, &plan),
+        )
+    });
+    if let Some(predictions) = &mut predictions {
+        predictions.line("timestamp,target,horizon,model,p10,p50,p90,actual")?;
+    }
+    let mut record = |outcome: &Outcome| {
+        if let Some((_, report)) = &mut report {
+            report.add(outcome);
+        }
+        predictions
+            .as_mut()
+            .map_or(Ok(()), |file| file.line(&csv_row(outcome, input.is_series)))
+    };
+    let rows = backtest::replay(
+        &input.windows,
+        &plan,
+        model.clone(),
+        &output::progress("replaying"),
+        &mut record,
+    )?;
+    ensure!(
+        !rows.is_empty(),
+        "nothing after {} can be scored: a forecast needs values before and after that time, and horizon 0 needs a log with CPU data or a trained model",
+        plan.test_start
+    );
+    predictions.map(Output::finish).transpose()?;
+    if let Some((mut page, report)) = report {
+        page.line(&report.render(&rows, model.as_deref()))?;
+        page.finish()?;
+    }
+    if args.json {
+        print_json(&input, &plan, model.as_deref(), &rows)
+    } else {
+        print_table(&input, &plan, &rows)
+    }
+}
+
+fn hide_the_future(input: &mut Input, plan: &Plan) {
+    if input.capacity_is_inferred {
+        let infer = |highest| infer_capacity(highest, input.is_percent);
+        let capacity = backtest::infer_from_the_past(&mut input.windows, plan.model_from, infer);
+        if input.capacity.replace(capacity.into()) != Some(capacity.into()) {
+            tracing::info!(
+                "the training part suggests a capacity of {capacity}, which holds until a value passes it"
+            );
+        }
+    }
+}
+
+fn csv_row(outcome: &Outcome, is_series: bool) -> String {
+    let Outcome {
+        at,
+        target,
+        horizon,
+        model,
+        quantiles,
+        actual,
+    } = *outcome;
+    let Quantiles { p10, p50, p90 } = quantiles;
+    let [p10, p50, p90, actual] = [p10, p50, p90, actual].map(|value| value as f32);
+    let (at, target) = (at.seconds(), target_name(target, is_series));
+    format!("{at},{target},{horizon},{model},{p10},{p50},{p90},{actual}")
+}
+
+fn print_json(input: &Input, plan: &Plan, model: Option<&Model>, rows: &[Row]) -> Result<()> {
+    let result = |row: &Row| {
+        let mut result = json!(row);
+        result["target"] = target_name(row.target, input.is_series).into();
+        result
+    };
+    output::json(&json!({
+        "window_seconds": plan.window_seconds,
+        "train_windows": plan.split,
+        "test_windows": input.windows.len() - plan.split,
+        "test_start": plan.test_start.seconds(),
+        "capacity": input.capacity,
+        "model": model.map(Model::version),
+        "results": rows.iter().map(result).collect::<Vec<_>>(),
+    }))
+}
+
+fn print_table(input: &Input, plan: &Plan, rows: &[Row]) -> Result<()> {
+    let tested = input.windows.len() - plan.split;
+    tracing::info!(
+        "scored {tested} windows of {} s from {}; a model's column is its MAE over the last value's, so below 1 is better",
+        plan.window_seconds,
+        plan.test_start
+    );
+    let table = Table::new(rows, plan, input.is_series);
+    output::table(&table.header(), &table.rows)?;
+    if let Some((ratio, coverage)) = mean_ratio(rows).zip(mean_coverage(rows)) {
+        tracing::info!(
+            "overall, the forecasts' error is {ratio:.2} of the last value's, and {:.0}% of values lie in the 80% band",
+            coverage * 100.0
+        );
+    }
+    Ok(())
+}
+
+/// A file whose errors name it.
+struct Output {
+    path: PathBuf,
+    file: BufWriter<File>,
+}
+
+impl Output {
+    fn create(path: &Path, input: &InputArgs) -> Result<Self> {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let mut inputs = input.logs.iter().chain(&input.metrics).chain(&input.series);
+        ensure!(
+            identity(path).is_none_or(|own| inputs.all(|input| identity(input) != Some(own))),
+            "{} is an input, and would be overwritten",
+            path.display()
+        );
+        let file = File::create(path).with_context(|| cannot_write(path))?;
+        Ok(Self {
+            path: path.into(),
+            file: BufWriter::new(file),
+        })
+    }
+
+    fn line(&mut self, text: &str) -> Result<()> {
+        writeln!(self.file, "{text}").with_context(|| cannot_write(&self.path))
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.file.flush().with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text
+        .parse()
+        .ok()
+        .filter(|&share| 0.0 < share && share < 1.0);
+    share.ok_or("expected a number above 0 and below 1")
 }

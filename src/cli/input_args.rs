@@ -51,6 +51,8 @@ pub struct Input {
     pub capacity: Option<f64>,
     /// Whether `capacity` was taken from the values, the latest included.
     pub capacity_is_inferred: bool,
+    /// Whether the column says that it holds percentages.
+    pub is_percent: bool,
 }
 
 impl InputArgs {
@@ -68,6 +70,7 @@ impl InputArgs {
         let windows = series.windows(series.span().0, self.window_for(&series)?, capacity);
         Ok(Input {
             is_series: true,
+            is_percent: series.is_percent,
             ..self.input(path, windows, Some(capacity))
         })
     }
@@ -77,7 +80,10 @@ impl InputArgs {
         let seconds = self.window_for(&series)?;
         let windows = series.join(self.read_logs(seconds)?, seconds, capacity);
         let windows = windows.with_context(|| metrics.display().to_string())?;
-        Ok(self.input(&self.logs[0], windows, Some(capacity)))
+        Ok(Input {
+            is_percent: series.is_percent,
+            ..self.input(&self.logs[0], windows, Some(capacity))
+        })
     }
 
     fn load_logs_alone(&self) -> Result<Input> {
@@ -168,6 +174,7 @@ impl InputArgs {
             window_seconds: windows[0].seconds,
             windows,
             is_series: false,
+            is_percent: false,
             name: path
                 .file_name()
                 .unwrap_or_default()

@@ -86,9 +86,14 @@ impl Ensemble {
 
     /// The result is ordered, and between zero and the ballot's ceiling.
     pub fn issue(&self, ballot: Ballot) -> Issued {
-        let error = if self.outcomes > 0 { self.error } else { ballot.unit };
+        let error = if self.outcomes > 0 {
+            self.error
+        } else {
+            ballot.unit
+        };
         let borrowed = self.reach.map(|reach| reach * error);
-        let mixed = [0, 1, 2].map(|at| self.mixes[at].mix(&votes(&ballot, borrowed, at), ballot.last));
+        let mixed =
+            [0, 1, 2].map(|at| self.mixes[at].mix(&votes(&ballot, borrowed, at), ballot.last));
         let [low, median, high] = mixed.map(|value| value.clamp(0.0, ballot.ceiling));
 
         // Until outcomes show otherwise, errors are taken to grow with the horizon.
@@ -96,13 +101,19 @@ impl Ensemble {
         let caution = 1.0 + untested * untested * self.horizon.powf(0.3);
         let below = caution * self.stretch[0] * (median - low).max(0.0);
         let above = caution * self.stretch[1] * (high - median).max(0.0);
-        let headroom = ballot.headroom.map_or(2.0 * above, |headroom| caution * headroom);
+        let headroom = ballot
+            .headroom
+            .map_or(2.0 * above, |headroom| caution * headroom);
         let peak = median + ballot.burst + (self.peak_stretch * headroom).max(above);
         Issued {
             ballot,
             mixed,
             borrowed,
-            calibrated: [(median - below).max(0.0), median, (median + above).min(ballot.ceiling)],
+            calibrated: [
+                (median - below).max(0.0),
+                median,
+                (median + above).min(ballot.ceiling),
+            ],
             peak: peak.min(ballot.ceiling),
         }
     }
@@ -116,7 +127,11 @@ impl Ensemble {
             mix.learn(&votes, issued.mixed[at], actual, SHARES[at], self.outcomes);
         }
         let [low, median, high] = issued.calibrated;
-        approach(&mut self.error, (actual - median).abs(), pace(self.outcomes, 0.08));
+        approach(
+            &mut self.error,
+            (actual - median).abs(),
+            pace(self.outcomes, 0.08),
+        );
         if issued.ballot.unit == 0.0 {
             return;
         }
@@ -125,12 +140,42 @@ impl Ensemble {
         let damping = (6.0 / self.horizon).sqrt().min(1.0);
         let rate = |least: f32| damping * (0.5 / (self.outcomes as f32).sqrt()).max(least);
         let [below, above] = issued.borrowed;
-        adjust(&mut self.reach[0], actual < median - below, TAIL, rate(0.02), 0.05..8.0);
-        adjust(&mut self.reach[1], actual > median + above, TAIL, rate(0.02), 0.05..8.0);
-        adjust(&mut self.stretch[0], actual < low, TAIL, rate(0.006), 0.3..3.0);
-        adjust(&mut self.stretch[1], actual > high, TAIL, rate(0.006), 0.3..3.0);
+        adjust(
+            &mut self.reach[0],
+            actual < median - below,
+            TAIL,
+            rate(0.02),
+            0.05..8.0,
+        );
+        adjust(
+            &mut self.reach[1],
+            actual > median + above,
+            TAIL,
+            rate(0.02),
+            0.05..8.0,
+        );
+        adjust(
+            &mut self.stretch[0],
+            actual < low,
+            TAIL,
+            rate(0.006),
+            0.3..3.0,
+        );
+        adjust(
+            &mut self.stretch[1],
+            actual > high,
+            TAIL,
+            rate(0.006),
+            0.3..3.0,
+        );
         let passed = outcome.peak.min(ceiling) > issued.peak;
-        adjust(&mut self.peak_stretch, passed, PEAK_MISSES, 0.04 * damping, 1.0..8.0);
+        adjust(
+            &mut self.peak_stretch,
+            passed,
+            PEAK_MISSES,
+            0.04 * damping,
+            1.0..8.0,
+        );
     }
 }
 
@@ -142,7 +187,11 @@ fn adjust(width: &mut f32, missed: bool, allowed: f32, rate: f32, range: std::op
 /// Each member's value for one of the three quantiles.
 fn votes(ballot: &Ballot, [below, above]: [f32; 2], at: usize) -> [Option<f32>; MEMBERS] {
     Member::ALL.map(|member| {
-        let offset = if member.is_point() { [-below, 0.0, above][at] } else { 0.0 };
+        let offset = if member.is_point() {
+            [-below, 0.0, above][at]
+        } else {
+            0.0
+        };
         Some((ballot.votes[member as usize]?[at] + offset).clamp(0.0, ballot.ceiling))
     })
 }
@@ -150,28 +199,58 @@ fn votes(ballot: &Ballot, [below, above]: [f32; 2], at: usize) -> [Option<f32>; 
 impl Mix {
     /// Summing differences from `base` keeps a unanimous vote for it exact.
     fn mix(&self, votes: &[Option<f32>; MEMBERS], base: f32) -> f32 {
-        let cast = || votes.iter().zip(self.weights).filter_map(|(&vote, weight)| Some((vote?, weight)));
+        let cast = || {
+            votes
+                .iter()
+                .zip(self.weights)
+                .filter_map(|(&vote, weight)| Some((vote?, weight)))
+        };
         let sum: f32 = cast().map(|(vote, weight)| weight * (vote - base)).sum();
         base + sum / cast().map(|(_, weight)| weight).sum::<f32>().max(TINY)
     }
 
-    fn learn(&mut self, votes: &[Option<f32>; MEMBERS], mixed: f32, actual: f32, share: f32, outcomes: u32) {
+    fn learn(
+        &mut self,
+        votes: &[Option<f32>; MEMBERS],
+        mixed: f32,
+        actual: f32,
+        share: f32,
+        outcomes: u32,
+    ) {
         // An exact hit is the best there is, which matters where values repeat.
-        let side = if mixed == actual { 0.0 } else { f32::from(mixed > actual) - share };
+        let side = if mixed == actual {
+            0.0
+        } else {
+            f32::from(mixed > actual) - share
+        };
         let slopes = votes.map(|vote| vote.map_or(0.0, |vote| side * (vote - mixed)));
         let size: f32 = slopes.iter().map(|slope| slope.abs()).sum();
         let voters = votes.iter().flatten().count().max(1);
-        approach(&mut self.usual_slope, size / voters as f32, pace(outcomes, 0.005));
+        approach(
+            &mut self.usual_slope,
+            size / voters as f32,
+            pace(outcomes, 0.005),
+        );
         let rate = (0.5 / (outcomes as f32 + 100.0).sqrt()).max(0.01) / (self.usual_slope + TINY);
 
         // The voters share out the weight that they had; an absent member's is kept for it.
-        let cast = |weights: &[f32; MEMBERS]| weights.iter().zip(votes).filter_map(|(w, vote)| vote.and(Some(w))).sum::<f32>();
+        let cast = |weights: &[f32; MEMBERS]| {
+            weights
+                .iter()
+                .zip(votes)
+                .filter_map(|(w, vote)| vote.and(Some(w)))
+                .sum::<f32>()
+        };
         let before = cast(&self.weights);
         for (weight, slope) in self.weights.iter_mut().zip(slopes) {
             *weight = (*weight * (-rate * slope).clamp(-1.0, 1.0).exp()).max(LEAST_WEIGHT);
         }
         let scale = before / cast(&self.weights);
-        let voters = self.weights.iter_mut().zip(votes).filter(|(_, vote)| vote.is_some());
+        let voters = self
+            .weights
+            .iter_mut()
+            .zip(votes)
+            .filter(|(_, vote)| vote.is_some());
         voters.for_each(|(weight, _)| *weight *= scale);
     }
 }

@@ -4,7 +4,7 @@ use crate::models::Network;
 use crate::models::online::Opinions;
 use crate::types::Quantiles;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Member {
     LastValue,
     Blend,
@@ -84,14 +84,20 @@ pub struct Ballot {
 
 impl Ballot {
     /// A vote that is not finite is left out, and the others are brought into range.
-    pub(super) fn new(online: &Opinions, trained: impl Fn(Network) -> Option<Quantiles>, ceiling: f32) -> Self {
+    pub(super) fn new(
+        online: &Opinions,
+        trained: impl Fn(Network) -> Option<Quantiles>,
+        ceiling: f32,
+    ) -> Self {
         let vote = |member: Member| match member {
             Member::LastValue => Some([online.last; 3]),
             Member::Blend => Some([online.blend; 3]),
             Member::Regression => online.regression.map(|median| [median; 3]),
             Member::Analogues => online.analogues,
             Member::Gate => online.gate,
-            _ => trained(member.network()?).map(|q| [q.p10, q.p50, q.p90].map(|value| value as f32)),
+            _ => {
+                trained(member.network()?).map(|q| [q.p10, q.p50, q.p90].map(|value| value as f32))
+            }
         };
         let sound = |vote: [f32; 3]| {
             let finite = vote.iter().all(|value| value.is_finite());

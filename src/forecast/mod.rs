@@ -10,6 +10,8 @@ mod rollups;
 mod scale;
 mod score;
 mod state;
+#[cfg(test)]
+mod tests;
 mod track;
 mod trained;
 
@@ -72,7 +74,11 @@ pub fn predicted_seconds(window_seconds: u32, horizon_seconds: u32) -> u32 {
     let is_rolled_up = ROLLUP_SECONDS.is_multiple_of(window_seconds)
         && horizon_seconds > ROLLUP_SECONDS
         && HORIZONS_SECONDS.contains(&horizon_seconds);
-    if is_rolled_up { ROLLUP_SECONDS } else { window_seconds }
+    if is_rolled_up {
+        ROLLUP_SECONDS
+    } else {
+        window_seconds
+    }
 }
 
 impl Forecaster {
@@ -82,13 +88,27 @@ impl Forecaster {
 
     /// Forecasts these numbers of windows ahead as well as the usual horizons.
     pub fn with_horizons(window_seconds: u32, steps: &[u32]) -> Self {
-        let extra = steps.iter().map(|steps| steps.saturating_mul(window_seconds));
-        let horizons = HORIZONS_SECONDS.into_iter().chain(extra).filter(|&seconds| seconds > 0);
-        let (near, far): (Vec<u32>, Vec<u32>) =
-            horizons.partition(|&seconds| predicted_seconds(window_seconds, seconds) == window_seconds);
-        let in_steps = |horizons: &[u32], width| horizons.iter().map(|seconds| seconds.div_ceil(width)).collect();
+        let extra = steps
+            .iter()
+            .map(|steps| steps.saturating_mul(window_seconds));
+        let horizons = HORIZONS_SECONDS
+            .into_iter()
+            .chain(extra)
+            .filter(|&seconds| seconds > 0);
+        let (near, far): (Vec<u32>, Vec<u32>) = horizons
+            .partition(|&seconds| predicted_seconds(window_seconds, seconds) == window_seconds);
+        let in_steps = |horizons: &[u32], width| {
+            horizons
+                .iter()
+                .map(|seconds| seconds.div_ceil(width))
+                .collect()
+        };
         Self::starting_with(Learned {
-            windows: Scale::new(window_seconds, in_steps(&near, window_seconds), Effort::Full),
+            windows: Scale::new(
+                window_seconds,
+                in_steps(&near, window_seconds),
+                Effort::Full,
+            ),
             rollups: (!far.is_empty()).then(|| Rollups::new(in_steps(&far, ROLLUP_SECONDS))),
             costs: Some(OnlineCosts::default()),
             unexplained_cpu: None,
@@ -97,7 +117,9 @@ impl Forecaster {
 
     /// A short memory, no costs, and up to a minute ahead: cheap enough to run for each backend.
     pub fn light(window_seconds: u32) -> Self {
-        let near = HORIZONS_SECONDS.into_iter().filter(|&seconds| seconds <= ROLLUP_SECONDS);
+        let near = HORIZONS_SECONDS
+            .into_iter()
+            .filter(|&seconds| seconds <= ROLLUP_SECONDS);
         let steps = near.map(|seconds| seconds.div_ceil(window_seconds));
         Self::starting_with(Learned {
             windows: Scale::new(window_seconds, steps.collect(), Effort::Light),
@@ -119,7 +141,10 @@ impl Forecaster {
     pub fn set_model(&mut self, model: Option<Arc<Model>>) {
         match model {
             None => self.trained = None,
-            Some(model) if self.model().is_some_and(|old| old.version() == model.version()) => {}
+            Some(model)
+                if self
+                    .model()
+                    .is_some_and(|old| old.version() == model.version()) => {}
             Some(model) => {
                 self.trained = Some(Trained::new(self.caught_up(Runner::new(model))));
                 self.learned.windows.welcome_model();
@@ -132,7 +157,9 @@ impl Forecaster {
         let (scale, replayed) = (&self.learned.windows, self.recent.len());
         if let Some(latest) = scale.latest {
             let before = latest.plus_seconds(-i64::from(scale.seconds) * replayed as i64);
-            runner.recall(before, |target| scale.values(target, replayed, RECALLED_WINDOWS));
+            runner.recall(before, |target| {
+                scale.values(target, replayed, RECALLED_WINDOWS)
+            });
         }
         self.recent.iter().for_each(|window| runner.observe(window));
         runner
@@ -157,7 +184,11 @@ impl Forecaster {
         }
         // The estimate comes before the costs have seen this window's CPU.
         let mut outlook = self.explain(window);
-        let cost = self.learned.costs.as_ref().and_then(|costs| costs.demand(window));
+        let cost = self
+            .learned
+            .costs
+            .as_ref()
+            .and_then(|costs| costs.demand(window));
         let runner = self.trained.as_ref().map(|trained| &trained.runner);
         self.learned.windows.observe(window, cost, runner);
         if let Some(rollups) = &mut self.learned.rollups {
@@ -168,7 +199,10 @@ impl Forecaster {
             self.remember(window);
         }
         outlook.costliest = self.costliest();
-        outlook.drift = self.trained.as_ref().map(|trained| trained.drift(&self.learned.windows));
+        outlook.drift = self
+            .trained
+            .as_ref()
+            .map(|trained| trained.drift(&self.learned.windows));
         for target in Target::ALL {
             self.publish(target, window.start, &mut outlook);
         }
@@ -188,7 +222,11 @@ impl Forecaster {
     }
 
     fn remember(&mut self, window: &Window) {
-        if self.recent.back().is_some_and(|last| last.end() != window.start) {
+        if self
+            .recent
+            .back()
+            .is_some_and(|last| last.end() != window.start)
+        {
             self.recent.clear();
         } else if self.recent.len() == REPLAYED_WINDOWS {
             self.recent.pop_front();
@@ -198,16 +236,23 @@ impl Forecaster {
 
     /// What was observed, and how much of it the requests account for.
     fn explain(&mut self, window: &Window) -> Outlook {
-        let capacity = window.cpu.map(|cpu| f64::from(cpu.capacity)).filter(|capacity| capacity.is_finite());
+        let capacity = window
+            .cpu
+            .map(|cpu| f64::from(cpu.capacity))
+            .filter(|capacity| capacity.is_finite());
         let (runner, costs) = (self.runner(), self.learned.costs.as_ref());
         let mut estimate = runner.map(estimates).unwrap_or_default();
         let online = || Some(costs?.served(window)?.min(capacity.unwrap_or(f64::MAX)));
         estimate[Target::Cpu] = estimate[Target::Cpu].or_else(online);
-        let demand = runner.and_then(Runner::demand).or_else(|| costs?.demand(window));
+        let demand = runner
+            .and_then(Runner::demand)
+            .or_else(|| costs?.demand(window));
 
         let observed = window.values();
         let gap = observed[Target::Cpu].zip(estimate[Target::Cpu]);
-        let gap = gap.map(|(cpu, estimate)| cpu - estimate).filter(|gap| gap.is_finite());
+        let gap = gap
+            .map(|(cpu, estimate)| cpu - estimate)
+            .filter(|gap| gap.is_finite());
         let unexplained_cpu = gap.map(|gap| {
             let mean = self.learned.unexplained_cpu.get_or_insert(0.0);
             *mean += (gap - *mean) / UNEXPLAINED_WINDOWS;
@@ -242,10 +287,16 @@ impl Forecaster {
     }
 
     fn publish(&self, target: Target, now: Timestamp, outlook: &mut Outlook) {
-        let rollups = self.learned.rollups.as_ref().and_then(|rollups| rollups.current(now));
+        let rollups = self
+            .learned
+            .rollups
+            .as_ref()
+            .and_then(|rollups| rollups.current(now));
         let scales = [&self.learned.windows].into_iter().chain(rollups);
         let lanes = scales.flat_map(|scale| scale.lanes(target).map(move |lane| (scale, lane)));
-        let mut lanes: Vec<_> = lanes.map(|(scale, lane)| (lane.0.steps.saturating_mul(scale.seconds), scale, lane)).collect();
+        let mut lanes: Vec<_> = lanes
+            .map(|(scale, lane)| (lane.0.steps.saturating_mul(scale.seconds), scale, lane))
+            .collect();
         lanes.sort_by_key(|&(horizon_seconds, ..)| horizon_seconds);
         // Whatever may come soon may also come within a longer time.
         let mut peak = 0.0f64;
@@ -254,11 +305,16 @@ impl Forecaster {
             outlook.forecasts.push(Forecast {
                 target,
                 horizon_seconds,
-                at: scale.latest.unwrap_or(now).plus_seconds(horizon_seconds.into()),
+                at: scale
+                    .latest
+                    .unwrap_or(now)
+                    .plus_seconds(horizon_seconds.into()),
                 quantiles: issued.quantiles(),
                 peak: (target == Target::Cpu).then_some(peak),
             });
-            outlook.scores.extend(lane.tally.score(target, horizon_seconds));
+            outlook
+                .scores
+                .extend(lane.tally.score(target, horizon_seconds));
         }
     }
 }

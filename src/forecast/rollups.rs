@@ -27,7 +27,9 @@ impl Rollups {
     pub fn observe(&mut self, window: &Window) {
         let start = window.start.floor(ROLLUP_SECONDS);
         self.close_if(|open| open.start != start);
-        let open = self.open.get_or_insert_with(|| Window::unknown(start, ROLLUP_SECONDS));
+        let open = self
+            .open
+            .get_or_insert_with(|| Window::unknown(start, ROLLUP_SECONDS));
         open.merge(&totals(window));
         self.close_if(|open| window.end() >= open.end());
     }
@@ -51,10 +53,15 @@ pub fn roll_up(windows: &[Window]) -> Vec<Window> {
     let start = |window: &Window| window.start.floor(ROLLUP_SECONDS);
     let merged = |minute: &[Window]| {
         let mut rollup = Window::unknown(start(&minute[0]), ROLLUP_SECONDS);
-        minute.iter().for_each(|window| rollup.merge(&totals(window)));
+        minute
+            .iter()
+            .for_each(|window| rollup.merge(&totals(window)));
         rollup
     };
-    windows.chunk_by(|a, b| start(a) == start(b)).map(merged).collect()
+    windows
+        .chunk_by(|a, b| start(a) == start(b))
+        .map(merged)
+        .collect()
 }
 
 /// The window with its templates counted as one, which is far cheaper to merge.

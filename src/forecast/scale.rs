@@ -62,24 +62,38 @@ impl Scale {
         let readings = ByTarget::from_fn(|target| reading(window, target));
         if readings.present().next().is_some() {
             let fresh = std::mem::take(&mut self.blank_steps) <= STALE_STEPS;
-            self.known = if fresh { self.known.saturating_add(1) } else { 1 };
+            self.known = if fresh {
+                self.known.saturating_add(1)
+            } else {
+                1
+            };
         } else {
             self.blank_steps = self.blank_steps.saturating_add(1);
         }
         for target in Target::ALL {
             if self.tracks[target].is_none() && readings[target].is_some() {
-                self.tracks[target] = Some(Track::new(self.seconds, &self.horizons, self.size(target)));
+                self.tracks[target] =
+                    Some(Track::new(self.seconds, &self.horizons, self.size(target)));
             }
             let Some(track) = &mut self.tracks[target] else {
                 continue;
             };
-            let other = if target == Target::Requests { Target::Cpu } else { Target::Requests };
+            let other = if target == Target::Requests {
+                Target::Cpu
+            } else {
+                Target::Requests
+            };
             let seen = Observation {
                 reading: readings[target],
-                drivers: [readings[other].map(|other| other.value), cost.and_then(bounded)],
+                drivers: [
+                    readings[other].map(|other| other.value),
+                    cost.and_then(bounded),
+                ],
                 ceiling: ceiling(window, target),
             };
-            track.observe(seen, |network, steps| runner?.predict(network, target, steps));
+            track.observe(seen, |network, steps| {
+                runner?.predict(network, target, steps)
+            });
         }
     }
 
@@ -96,7 +110,9 @@ impl Scale {
     }
 
     fn tracks_mut(&mut self) -> impl Iterator<Item = &mut Track> {
-        self.tracks.iter_mut().filter_map(|(_, track)| track.as_mut())
+        self.tracks
+            .iter_mut()
+            .filter_map(|(_, track)| track.as_mut())
     }
 
     /// A step forward of the clock is a gap. After a step back the series simply goes on.
@@ -124,25 +140,37 @@ impl Scale {
             _ if week < 10_240 => (10_240, 512, 0),
             _ => (2_048, 512, 0),
         };
-        Size { history, reach, lessons }
+        Size {
+            history,
+            reach,
+            lessons,
+        }
     }
 }
 
 /// A value that is not a number is missing.
 fn bounded(value: f64) -> Option<f32> {
-    value.is_finite().then(|| (value as f32).clamp(0.0, LARGEST))
+    value
+        .is_finite()
+        .then(|| (value as f32).clamp(0.0, LARGEST))
 }
 
 pub fn reading(window: &Window, target: Target) -> Option<Reading> {
     let value = bounded(window.value(target)?)?;
-    let peak = window.cpu.filter(|_| target == Target::Cpu).and_then(|cpu| bounded(cpu.peak.into()));
+    let peak = window
+        .cpu
+        .filter(|_| target == Target::Cpu)
+        .and_then(|cpu| bounded(cpu.peak.into()));
     let peak = peak.map_or(value, |peak| peak.max(value));
     Some(Reading { value, peak })
 }
 
 fn ceiling(window: &Window, target: Target) -> Option<f32> {
     match target {
-        Target::Cpu => window.cpu.filter(|cpu| cpu.capacity > 0.0).map(|cpu| cpu.capacity.min(LARGEST)),
+        Target::Cpu => window
+            .cpu
+            .filter(|cpu| cpu.capacity > 0.0)
+            .map(|cpu| cpu.capacity.min(LARGEST)),
         Target::ErrorRate => Some(1.0),
         _ => None,
     }

@@ -28,7 +28,8 @@ impl Tally {
 
     /// The error over the last value's; `None` while that has made none.
     pub fn error_ratio(&self) -> Option<f64> {
-        (self.last_value_error > 0.0).then(|| f64::from(self.error) / f64::from(self.last_value_error))
+        (self.last_value_error > 0.0)
+            .then(|| f64::from(self.error) / f64::from(self.last_value_error))
     }
 
     pub fn score(&self, target: Target, horizon_seconds: u32) -> Option<Score> {

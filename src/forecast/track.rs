@@ -84,7 +84,11 @@ impl Track {
     }
 
     /// Learns from a step and forecasts from it. The first observation must have a reading.
-    pub fn observe(&mut self, seen: Observation, trained: impl Fn(Network, u32) -> Option<Quantiles>) {
+    pub fn observe(
+        &mut self,
+        seen: Observation,
+        trained: impl Fn(Network, u32) -> Option<Quantiles>,
+    ) {
         self.ceiling = seen.ceiling.unwrap_or(self.ceiling);
         match seen.reading {
             Some(reading) => {
@@ -103,11 +107,17 @@ impl Track {
         if self.missing_steps > PATIENCE_STEPS {
             return self.lanes.iter_mut().for_each(|lane| lane.latest = None);
         }
-        for (lane, (opinions, case)) in self.lanes.iter_mut().zip(self.panel.forecast(self.ceiling)) {
-            let ballot = Ballot::new(&opinions, |network| trained(network, lane.steps), self.ceiling);
+        for (lane, (opinions, case)) in self.lanes.iter_mut().zip(self.panel.forecast(self.ceiling))
+        {
+            let ballot = Ballot::new(
+                &opinions,
+                |network| trained(network, lane.steps),
+                self.ceiling,
+            );
             let issued = lane.ensemble.issue(ballot);
             lane.latest = Some(issued.clone());
-            lane.pending.push(self.step.saturating_add(lane.steps.into()), (issued, case));
+            lane.pending
+                .push(self.step.saturating_add(lane.steps.into()), (issued, case));
         }
     }
 }
@@ -116,7 +126,8 @@ impl Lane {
     fn settle(&mut self, step: i64, reading: Option<Reading>) -> Option<(Case, Reading)> {
         let ((issued, case), outcome) = self.pending.settle(step, reading)?;
         self.ensemble.learn(&issued, outcome);
-        self.tally.add(issued.quantiles(), issued.ballot.last, outcome.value);
+        self.tally
+            .add(issued.quantiles(), issued.ballot.last, outcome.value);
         if let Some(vote) = issued.ballot.vote(Member::Lstm) {
             self.lstm_tally.add(vote, issued.ballot.last, outcome.value);
         }

@@ -46,11 +46,20 @@ impl Trained {
     pub fn observe(&mut self, window: &Window) {
         self.runner.observe(window);
         self.windows = self.windows.saturating_add(1);
-        let (requests, rate) = (window.requests() as f32, pace(self.windows, MEMORY_STEPS.recip()));
+        let (requests, rate) = (
+            window.requests() as f32,
+            pace(self.windows, MEMORY_STEPS.recip()),
+        );
         approach(&mut self.requests, requests, rate);
-        approach(&mut self.unknown, requests * self.runner.unknown_share() as f32, rate);
+        approach(
+            &mut self.unknown,
+            requests * self.runner.unknown_share() as f32,
+            rate,
+        );
 
-        let unsaturated = window.cpu.filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used));
+        let unsaturated = window
+            .cpu
+            .filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used));
         if let Some((cpu, cost)) = unsaturated.zip(self.runner.served_cost()) {
             self.costed = self.costed.saturating_add(1);
             let rate = pace(self.costed, MEMORY_STEPS.recip());
@@ -60,7 +69,8 @@ impl Trained {
     }
 
     pub fn drift(&self, windows: &Scale) -> Drift {
-        let ratio = |above: f32, below: f32| (below > 0.0).then(|| f64::from(above) / f64::from(below));
+        let ratio =
+            |above: f32, below: f32| (below > 0.0).then(|| f64::from(above) / f64::from(below));
         Drift {
             windows: self.windows,
             error_ratio: self.error_ratio(windows),
@@ -73,9 +83,13 @@ impl Trained {
     /// too often flat for a ratio to mean much.
     fn error_ratio(&self, windows: &Scale) -> Option<f64> {
         let rows = self.runner.model().summary().validation.iter();
-        let rows = rows.filter(|row| row.network == Network::Lstm && matches!(row.target, Target::Cpu | Target::Requests));
+        let rows = rows.filter(|row| {
+            row.network == Network::Lstm && matches!(row.target, Target::Cpu | Target::Requests)
+        });
         let logs = rows.filter_map(|row| {
-            let (lane, _) = windows.lanes(row.target).find(|(lane, _)| lane.steps == row.horizon)?;
+            let (lane, _) = windows
+                .lanes(row.target)
+                .find(|(lane, _)| lane.steps == row.horizon)?;
             Some((lane.lstm_tally.error_ratio()? * row.last_value_mae / row.mae).ln())
         });
         let logs: Vec<f64> = logs.filter(|log| log.is_finite()).collect();

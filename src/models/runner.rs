@@ -72,7 +72,8 @@ impl Runner {
 
     /// Spares a new runner the wait for its levels and cycles: see [`Encoder::recall`].
     pub fn recall<'a>(&mut self, last_start: Timestamp, past: impl Fn(Target) -> &'a [f32]) {
-        self.encoder.recall(&self.model.contents().layout, last_start, past);
+        self.encoder
+            .recall(&self.model.contents().layout, last_start, past);
     }
 
     /// Takes the next window; gaps are fine. A window of another width than the model's is ignored.

@@ -136,10 +136,9 @@ pub fn later(windows: &[&Window], index: usize, steps: u32) -> Option<usize> {
 
 /// A node's windows of one width, by time, each start once.
 pub fn in_order(history: &NodeHistory, seconds: u32) -> Vec<&Window> {
-    let is_known = |window: &Window| window.logged_seconds > 0 || window.cpu.is_some();
     let windows = history.windows.iter();
     let mut windows: Vec<_> = windows
-        .filter(|window| window.seconds == seconds && is_known(window))
+        .filter(|window| window.seconds == seconds && window.is_known())
         .collect();
     windows.sort_by_key(|window| window.start);
     windows.dedup_by_key(|window| window.start);

@@ -85,6 +85,11 @@ impl Window {
         }
     }
 
+    /// Whether it tells of the log or of CPU.
+    pub fn is_known(&self) -> bool {
+        self.logged_seconds > 0 || self.cpu.is_some()
+    }
+
     pub fn end(&self) -> Timestamp {
         self.start.plus_seconds(self.seconds.into())
     }

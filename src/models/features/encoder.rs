@@ -62,10 +62,17 @@ impl Encoder {
     }
 
     /// Takes up each target's earlier values, oldest first, which end with the window at `last_start`.
-    pub fn recall<'a>(&mut self, layout: &Layout, last_start: Timestamp, past: impl Fn(Target) -> &'a [f32]) {
+    pub fn recall<'a>(
+        &mut self,
+        layout: &Layout,
+        last_start: Timestamp,
+        past: impl Fn(Target) -> &'a [f32],
+    ) {
         self.last_start = Some(last_start);
         for (tracker, scale) in self.trackers.iter_mut().zip(&layout.scales) {
-            past(scale.target).iter().for_each(|&value| tracker.observe(value));
+            past(scale.target)
+                .iter()
+                .for_each(|&value| tracker.observe(value));
         }
     }
 

@@ -56,7 +56,9 @@ impl OnlineCosts {
     /// The busiest templates, each with its requests a second and CPU-seconds a request.
     pub fn busiest(&self) -> impl Iterator<Item = (&Template, f64, Option<f64>)> {
         let cost = |named: &Named| self.is_ready().then(|| self.costs[named.input]);
-        self.named.iter().map(move |named| (&named.template, named.rate, cost(named)))
+        self.named
+            .iter()
+            .map(move |named| (&named.template, named.rate, cost(named)))
     }
 
     pub fn learn(&mut self, window: &Window) {
@@ -65,7 +67,10 @@ impl OnlineCosts {
         }
         self.windows = self.windows.wrapping_add(1);
         self.name_templates(window);
-        let Some(cpu) = window.cpu.filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used)) else {
+        let Some(cpu) = window
+            .cpu
+            .filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used))
+        else {
             return;
         };
         self.gram.resize(INPUTS * INPUTS, 0.0);
@@ -75,7 +80,8 @@ impl OnlineCosts {
         for (at, &rate) in rates.iter().enumerate().filter(|(_, rate)| **rate > 0.0) {
             self.moments[at] += rate * f64::from(cpu.used);
             let row = self.gram[at * INPUTS..].iter_mut();
-            row.zip(&rates).for_each(|(sum, other)| *sum += rate * other);
+            row.zip(&rates)
+                .for_each(|(sum, other)| *sum += rate * other);
         }
         self.fitted = self.fitted.saturating_add(1);
         if self.fitted < 4 * REFIT_WINDOWS || self.windows.is_multiple_of(REFIT_WINDOWS) {
@@ -90,7 +96,11 @@ impl OnlineCosts {
     fn apply(&self, window: &Window, requests: fn(&TemplateCount) -> u64) -> Option<f64> {
         (self.is_ready() && window.logged_seconds > 0).then(|| {
             let rates = self.rates(window, requests);
-            rates.iter().zip(&self.costs).map(|(rate, cost)| rate * cost).sum()
+            rates
+                .iter()
+                .zip(&self.costs)
+                .map(|(rate, cost)| rate * cost)
+                .sum()
         })
     }
 
@@ -98,31 +108,44 @@ impl OnlineCosts {
         let mut rates = [0.0; INPUTS];
         rates[IDLE] = 1.0;
         for count in &window.templates {
-            let input = self.find(&count.template).map_or(OTHERS, |at| self.named[at].input);
+            let input = self
+                .find(&count.template)
+                .map_or(OTHERS, |at| self.named[at].input);
             rates[input] += requests(count) as f64 / f64::from(window.logged_seconds);
         }
         rates
     }
 
     fn find(&self, template: &Template) -> Result<usize, usize> {
-        self.named.binary_search_by(|named| named.template.cmp(template))
+        self.named
+            .binary_search_by(|named| named.template.cmp(template))
     }
 
     /// Follows each template's rate. Once all names are taken, a busy newcomer replaces the quietest.
     fn name_templates(&mut self, window: &Window) {
-        let share = (f64::from(window.seconds) / 60.0).max(1.0 / f64::from(self.windows.max(1))).clamp(0.0, 1.0);
-        let rate = |count: &TemplateCount| share * count.total() as f64 / f64::from(window.logged_seconds);
-        self.named.iter_mut().for_each(|named| named.rate = faded(named.rate, 1.0 - share));
+        let share = (f64::from(window.seconds) / 60.0)
+            .max(1.0 / f64::from(self.windows.max(1)))
+            .clamp(0.0, 1.0);
+        let rate =
+            |count: &TemplateCount| share * count.total() as f64 / f64::from(window.logged_seconds);
+        self.named
+            .iter_mut()
+            .for_each(|named| named.rate = faded(named.rate, 1.0 - share));
         let mut newcomer: Option<&TemplateCount> = None;
         for count in &window.templates {
             match self.find(&count.template) {
                 Ok(at) => self.named[at].rate += rate(count),
-                Err(_) if self.named.len() < NAMED => self.name(count, FIRST_NAMED + self.named.len(), rate(count)),
-                Err(_) if newcomer.is_none_or(|busiest| busiest.total() < count.total()) => newcomer = Some(count),
+                Err(_) if self.named.len() < NAMED => {
+                    self.name(count, FIRST_NAMED + self.named.len(), rate(count))
+                }
+                Err(_) if newcomer.is_none_or(|busiest| busiest.total() < count.total()) => {
+                    newcomer = Some(count)
+                }
                 Err(_) => {}
             }
         }
-        let quietest = || (0..NAMED).min_by(|&a, &b| self.named[a].rate.total_cmp(&self.named[b].rate));
+        let quietest =
+            || (0..NAMED).min_by(|&a, &b| self.named[a].rate.total_cmp(&self.named[b].rate));
         if let Some(count) = newcomer
             && let Some(at) = quietest().filter(|&at| self.named[at].rate < rate(count))
         {
@@ -134,8 +157,17 @@ impl OnlineCosts {
 
     fn name(&mut self, count: &TemplateCount, input: usize, rate: f64) {
         let template = count.template.clone();
-        let at = self.named.partition_point(|named| named.template < template);
-        self.named.insert(at, Named { template, input, rate });
+        let at = self
+            .named
+            .partition_point(|named| named.template < template);
+        self.named.insert(
+            at,
+            Named {
+                template,
+                input,
+                rate,
+            },
+        );
     }
 
     /// Makes the sums what they would be had this input always been one of the others.
@@ -184,7 +216,10 @@ mod tests {
 
     /// Four cores, 0.1 of one idle, and each `(template, requests, CPU-seconds)`.
     fn window(requests: &[(String, u32, f32)]) -> Window {
-        let used: f32 = requests.iter().map(|request| request.1 as f32 * request.2).sum();
+        let used: f32 = requests
+            .iter()
+            .map(|request| request.1 as f32 * request.2)
+            .sum();
         let counts = requests.iter().map(|(text, served, _)| TemplateCount {
             template: Template::new(text),
             served: *served,

@@ -74,7 +74,11 @@ pub fn prior_score(handicap: f32) -> f32 {
 
 impl Situation {
     /// Handicaps and context are within ±4.
-    pub fn new(guesses: &[f32; GUESSES], handicaps: &[f32; GUESSES], context: &[f32; CONTEXT]) -> Self {
+    pub fn new(
+        guesses: &[f32; GUESSES],
+        handicaps: &[f32; GUESSES],
+        context: &[f32; CONTEXT],
+    ) -> Self {
         let byte = |value: f32| (value * BYTE_STEPS + 0.5f32.copysign(value)) as i8;
         Self {
             guesses: guesses.map(|guess| ((guess.to_bits() + 0x8000) >> 16) as u16),
@@ -84,13 +88,18 @@ impl Situation {
     }
 
     fn guesses(&self) -> [f32; GUESSES] {
-        self.guesses.map(|bits| f32::from_bits(u32::from(bits) << 16))
+        self.guesses
+            .map(|bits| f32::from_bits(u32::from(bits) << 16))
     }
 
     fn write_inputs(&self, inputs: &mut Vec<f32>) {
         inputs.extend(self.guesses().iter().map(|&guess| squash(guess)));
         for bytes in [&self.handicaps, &self.context] {
-            inputs.extend(bytes.iter().map(|&byte| f32::from(byte) * BYTE_STEPS.recip()));
+            inputs.extend(
+                bytes
+                    .iter()
+                    .map(|&byte| f32::from(byte) * BYTE_STEPS.recip()),
+            );
         }
     }
 
@@ -113,7 +122,12 @@ impl Situation {
 impl Lesson {
     /// The slopes of the pinball losses at the outputs, softened so that no one case is decisive.
     fn slopes(&self, outputs: &[f32; OUTPUTS]) -> [f32; OUTPUTS] {
-        let Verdict { quantiles, headroom, trust, mean } = self.situation.verdict(outputs);
+        let Verdict {
+            quantiles,
+            headroom,
+            trust,
+            mean,
+        } = self.situation.verdict(outputs);
         let [low, median, high] = quantiles;
         let push = self.importance * ((median - self.actual) * 20.0).clamp(-1.0, 1.0);
         let mut slopes = [0.0; OUTPUTS];
@@ -127,7 +141,10 @@ impl Lesson {
         let widen = |width: f32, allowed: f32, missed: bool| {
             // A width at its limit must not be pushed further, or the weights would run away.
             let stuck = if missed { width > 2e3 } else { width < 1e-3 };
-            f32::from(!stuck) * self.importance * width.min(10.0).sqrt() * (allowed - f32::from(missed))
+            f32::from(!stuck)
+                * self.importance
+                * width.min(10.0).sqrt()
+                * (allowed - f32::from(missed))
         };
         slopes[GUESSES] = push * SHIFT;
         slopes[GUESSES + 1] = widen(median - low, 0.1, self.actual < low);
@@ -167,7 +184,8 @@ impl Gate {
             return;
         }
         let mut rng = fastrand::Rng::with_seed(self.seed);
-        let replayed = (0..REPLAYED.min(self.memory.len() / 8)).filter_map(|_| rng.choice(&self.memory));
+        let replayed =
+            (0..REPLAYED.min(self.memory.len() / 8)).filter_map(|_| rng.choice(&self.memory));
         let batch: Vec<&Lesson> = fresh.iter().chain(replayed).collect();
         let gradient = self.gradient(&batch, &mut rng);
         self.descend(&gradient);
@@ -183,7 +201,9 @@ impl Gate {
 
     fn gradient(&self, batch: &[&Lesson], rng: &mut fastrand::Rng) -> Vec<f32> {
         let mut inputs = Vec::with_capacity(batch.len() * INPUTS);
-        batch.iter().for_each(|lesson| lesson.situation.write_inputs(&mut inputs));
+        batch
+            .iter()
+            .for_each(|lesson| lesson.situation.write_inputs(&mut inputs));
         drop_out(&mut inputs, rng);
         let (hidden, mut slopes) = forward(&self.weights, &inputs);
         for (outputs, lesson) in slopes.as_chunks_mut().0.iter_mut().zip(batch) {
@@ -199,7 +219,9 @@ impl Gate {
         let rate = 0.004 * (age / 50.0).min(1.0) / (1.0 + age / 2_000.0).sqrt();
         let (squaring, settling) = (pace(self.updates, 0.005), pace(self.updates / 5, 0.02));
         let weights = self.weights.iter_mut().zip(&mut self.settled);
-        for ((weight, settled), (square, slope)) in weights.zip(self.squared_slopes.iter_mut().zip(gradient)) {
+        for ((weight, settled), (square, slope)) in
+            weights.zip(self.squared_slopes.iter_mut().zip(gradient))
+        {
             approach(square, slope * slope + 1e-8, squaring);
             *weight = flushed(*weight - rate * (0.1 * *weight + slope / (square.sqrt() + 0.01)));
             approach(settled, *weight, settling);
@@ -223,7 +245,10 @@ fn forward(weights: &[f32], inputs: &[f32]) -> (Vec<f32>, Vec<f32>) {
     add_product(&mut hidden, Left::Plain(inputs), first, HIDDEN);
     hidden.iter_mut().for_each(|unit| *unit = unit.max(0.0));
     // The first unit serves as the outputs' bias.
-    hidden.iter_mut().step_by(HIDDEN).for_each(|unit| *unit = 1.0);
+    hidden
+        .iter_mut()
+        .step_by(HIDDEN)
+        .for_each(|unit| *unit = 1.0);
     add_product(&mut outputs, Left::Plain(&hidden), second, OUTPUTS);
     (hidden, outputs)
 }
@@ -261,7 +286,11 @@ mod tests {
                 dot(&forward(&weights, &inputs).1, &slopes)
             };
             let slope = (loss(0.005) - loss(-0.005)) / 0.01;
-            assert!((slope - gradient[at]).abs() < 0.005, "{at}: {slope} {}", gradient[at]);
+            assert!(
+                (slope - gradient[at]).abs() < 0.005,
+                "{at}: {slope} {}",
+                gradient[at]
+            );
         }
     }
 
@@ -273,7 +302,12 @@ mod tests {
         let cases = [(1.0, -4.0), (-1.0, 5.0)];
         let mut gate = Gate::new(64);
         for _ in 0..500 {
-            let lesson = |(sign, actual)| Lesson { situation: situation(sign), actual, peak: actual, importance: 1.0 };
+            let lesson = |(sign, actual)| Lesson {
+                situation: situation(sign),
+                actual,
+                peak: actual,
+                importance: 1.0,
+            };
             gate.learn(cases.map(lesson).into());
         }
         for (sign, actual) in cases {

@@ -162,7 +162,8 @@ impl Panel {
 
     /// Learns from cases whose outcome is now known, each with the index of its horizon.
     pub fn learn(&mut self, outcomes: impl Iterator<Item = (usize, Case, Reading)>) {
-        let lessons = outcomes.filter_map(|(at, case, outcome)| self.horizons[at].learn(case, outcome));
+        let lessons =
+            outcomes.filter_map(|(at, case, outcome)| self.horizons[at].learn(case, outcome));
         let lessons = lessons.collect();
         if let Some(gate) = &mut self.gate {
             gate.learn(lessons);
@@ -223,7 +224,9 @@ impl Panel {
 /// The regression corrects the blend, so with nothing learned it agrees with it.
 fn regression_inputs(evidence: &Evidence, blend: f32) -> [f32; regression::INPUTS] {
     let values = evidence.guesses.iter().chain(&evidence.lags);
-    let skew = evidence.analogues.map_or(0.0, |[low, _, high]| squash(low + high));
+    let skew = evidence
+        .analogues
+        .map_or(0.0, |[low, _, high]| squash(low + high));
     let gaps = values.map(|&value| in_units(value, blend, 1.0));
     fill(gaps.chain(evidence.jumps).chain([skew, 1.0]))
 }
@@ -234,7 +237,8 @@ impl Horizon {
         let best = self.errors.iter().copied().fold(f32::MAX, f32::min) + TINY;
         // Outcomes overlap by the horizon, so a longer one needs more of them.
         let confidence = self.outcomes as f32 / (self.outcomes as f32 + 3.0 * self.steps as f32);
-        self.errors.map(|error| (3.0 * confidence * ((error + TINY) / best).min(1e9).ln()).min(4.0))
+        self.errors
+            .map(|error| (3.0 * confidence * ((error + TINY) / best).min(1e9).ln()).min(4.0))
     }
 
     fn learn(&mut self, case: Case, outcome: Reading) -> Option<Lesson> {

@@ -51,7 +51,10 @@ impl Periods {
         let step = |later: f32, earlier: f32| ((later - earlier) * per_unit).clamp(-2.0, 2.0);
         let latest = step(history.ago(0), history.ago(1));
         let past = history.stretch(0, self.jagged.len() + 1);
-        let pairs = past[1..].iter().rev().zip(past[..past.len() - 1].iter().rev());
+        let pairs = past[1..]
+            .iter()
+            .rev()
+            .zip(past[..past.len() - 1].iter().rev());
         let rate = pace(self.count, RATE);
         for (covariance, (&later, &earlier)) in self.jagged.iter_mut().zip(pairs) {
             *covariance += rate * (latest * step(later, earlier) - *covariance) + TINY;

@@ -38,7 +38,12 @@ impl<'a> Precedents<'a> {
     }
 
     /// The same point of the last `cycles` cycles whose sequel is known `horizon` steps on.
-    pub fn cyclic(history: &'a History, period: Option<usize>, cycles: usize, horizon: usize) -> Self {
+    pub fn cyclic(
+        history: &'a History,
+        period: Option<usize>,
+        cycles: usize,
+        horizon: usize,
+    ) -> Self {
         let multiples = |period| (1..=cycles + horizon / period).map(move |k| k * period);
         Self::at(history, period.into_iter().flat_map(multiples))
     }

@@ -61,7 +61,9 @@ impl Regression {
     fn sweep(&mut self) {
         for (at, row) in self.gram.as_chunks::<INPUTS>().0.iter().enumerate() {
             let pull = self.moments[at] - dot(row, &self.weights) + row[at] * self.weights[at];
-            let pull = (pull.abs() - LASSO * row[at].sqrt()).max(0.0).copysign(pull);
+            let pull = (pull.abs() - LASSO * row[at].sqrt())
+                .max(0.0)
+                .copysign(pull);
             self.weights[at] = pull / (row[at] * (1.0 + RIDGE_CASES / self.cases) + RIDGE);
         }
     }
@@ -84,6 +86,9 @@ mod tests {
             regression.learn(&inputs, actual, error, 1.0);
         }
         let weights = &regression.weights;
-        assert!((weights[0] - 3.0).abs() < 0.1 && weights[1].abs() < 0.1, "{weights:?}");
+        assert!(
+            (weights[0] - 3.0).abs() < 0.1 && weights[1].abs() < 0.1,
+            "{weights:?}"
+        );
     }
 }

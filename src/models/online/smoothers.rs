@@ -76,7 +76,8 @@ impl Smoothers {
     pub fn drivers(&self) -> [Option<[f32; 3]>; DRIVERS] {
         self.drivers.each_ref().map(|driver| {
             let [quick, slower, slowest] = driver.levels;
-            let scaled = [driver.last, quick, slower].map(|value| value / slowest * driver.own_level);
+            let scaled =
+                [driver.last, quick, slower].map(|value| value / slowest * driver.own_level);
             (driver.count > 0 && slowest > 0.0).then_some(scaled)
         })
     }

@@ -55,7 +55,11 @@ impl<'a> Survey<'a> {
 
     pub fn in_units(&self, value: f32) -> f32 {
         let smoothers = &self.past.smoothers;
-        in_units(value.clamp(0.0, self.ceiling), smoothers.last, smoothers.unit())
+        in_units(
+            value.clamp(0.0, self.ceiling),
+            smoothers.last,
+            smoothers.unit(),
+        )
     }
 
     pub fn evidence(&self, horizon: usize) -> Evidence {
@@ -68,10 +72,17 @@ impl<'a> Survey<'a> {
         let jump = |[last, level, _]: [f32; 3]| in_units(last, level, self.past.smoothers.unit());
         let jumps = self.past.smoothers.drivers().map(|d| d.map_or(0.0, jump));
 
-        let spreads = sources.iter().zip(quantiles).flat_map(|(source, quantiles)| {
-            let [low, _, high] = quantiles.unwrap_or_default();
-            [low, high, source.surge(horizon).map_or(0.0, |top| self.in_units(top))]
-        });
+        let spreads = sources
+            .iter()
+            .zip(quantiles)
+            .flat_map(|(source, quantiles)| {
+                let [low, _, high] = quantiles.unwrap_or_default();
+                [
+                    low,
+                    high,
+                    source.surge(horizon).map_or(0.0, |top| self.in_units(top)),
+                ]
+            });
         let sizes = spreads.chain(lags.into_iter().take(6)).chain(jumps);
         let medians = quantiles.map(|quantiles| quantiles.map_or(0.0, |[_, median, _]| median));
         let guesses = self.levels(horizon).chain(self.sequels(horizon));
@@ -92,27 +103,56 @@ impl<'a> Survey<'a> {
         let undriven = [self.past.history.ago(1), smoothers.levels[0]];
         let driven = smoothers.drivers().into_iter();
         let driven = driven.flat_map(move |levels| levels.map_or(undriven, |[_, a, b]| [a, b]));
-        let own = [smoothers.last, trending].into_iter().chain(smoothers.levels);
+        let own = [smoothers.last, trending]
+            .into_iter()
+            .chain(smoothers.levels);
         own.chain(self.medians).chain(driven)
     }
 
     /// Guesses that the past repeats. Where it is too short, a level stands in.
     fn sequels(&self, horizon: usize) -> impl Iterator<Item = f32> {
-        let Past { history, smoothers, periods, .. } = self.past;
-        let departures = [&self.clock[0], &self.clock[1], &self.detected, &self.patterns];
-        let departures = departures.map(|source| source.departure(horizon).unwrap_or(smoothers.levels[1]));
+        let Past {
+            history,
+            smoothers,
+            periods,
+            ..
+        } = self.past;
+        let departures = [
+            &self.clock[0],
+            &self.clock[1],
+            &self.detected,
+            &self.patterns,
+        ];
+        let departures =
+            departures.map(|source| source.departure(horizon).unwrap_or(smoothers.levels[1]));
         let sequels = [&self.clock[1], &self.detected, &self.states, &self.patterns];
         let sequels = sequels.map(|source| source.sequel(horizon).unwrap_or(self.medians[1]));
         let longest = self.clock[2].changes(horizon);
         let longest = longest.map_or(smoothers.last, |changes| changes.median());
-        let levels = [smoothers.levels[2], smoothers.levels[0], smoothers.levels[1]];
-        let courses = [periods.long, periods.clock[1]].map(|period| course(history, period, horizon));
-        let courses = courses.into_iter().flat_map(move |course| course.unwrap_or(levels));
-        departures.into_iter().chain(sequels).chain([longest]).chain(courses)
+        let levels = [
+            smoothers.levels[2],
+            smoothers.levels[0],
+            smoothers.levels[1],
+        ];
+        let courses =
+            [periods.long, periods.clock[1]].map(|period| course(history, period, horizon));
+        let courses = courses
+            .into_iter()
+            .flat_map(move |course| course.unwrap_or(levels));
+        departures
+            .into_iter()
+            .chain(sequels)
+            .chain([longest])
+            .chain(courses)
     }
 
     fn circumstances(&self, horizon: usize) -> impl Iterator<Item = f32> {
-        let Past { smoothers, periods, step, .. } = self.past;
+        let Past {
+            smoothers,
+            periods,
+            step,
+            ..
+        } = self.past;
         let log = |ratio: f32| 0.5 * rough_log2(ratio).clamp(-6.0, 6.0);
         let floor = 0.01 * smoothers.slow_unit();
         let state = [
@@ -130,14 +170,20 @@ impl<'a> Survey<'a> {
             [0.7 * sine, 0.7 * cosine]
         };
         let hands = periods.clock[..2].iter();
-        state.into_iter().chain(hands.flat_map(move |period| period.map_or([0.0; 2], hand)))
+        state
+            .into_iter()
+            .chain(hands.flat_map(move |period| period.map_or([0.0; 2], hand)))
     }
 }
 
 pub fn in_units(value: f32, base: f32, unit: f32) -> f32 {
     let units = (value - base) / (unit + TINY);
     // Slighter differences are rounding, and their products would be subnormal.
-    if units.abs() < 1e-6 { 0.0 } else { units.clamp(-FARTHEST, FARTHEST) }
+    if units.abs() < 1e-6 {
+        0.0
+    } else {
+        units.clamp(-FARTHEST, FARTHEST)
+    }
 }
 
 /// The values must be exactly as many as the array holds.

@@ -1,1 +1,95 @@
+//! Replays a recording through the agent's forecaster, and scores what it said of the last part.
 
+mod capacity;
+mod lane;
+mod plan;
+mod results;
+#[cfg(test)]
+mod tests;
+mod truth;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use self::capacity::infer_from_the_past;
+use self::lane::Lane;
+pub use self::plan::Plan;
+pub use self::results::{Candidate, Outcome, Row, mean_coverage, mean_ratio};
+use self::truth::Truth;
+use super::{MIN_WINDOWS, NodeHistory, TrainOptions, train};
+use crate::forecast::{Forecaster, roll_up};
+use crate::models::Model;
+use crate::types::{ByTarget, Target, Window};
+
+/// The model that joins the ensemble for the test part; `None` if there is too little to train on.
+pub fn fit(
+    windows: &[Window],
+    plan: &Plan,
+    options: TrainOptions,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Option<Arc<Model>>> {
+    let known = windows[..plan.model_from]
+        .iter()
+        .filter(|window| window.is_known());
+    let windows: Vec<Window> = known.cloned().collect();
+    if windows.len() < MIN_WINDOWS {
+        return Ok(None);
+    }
+    let options = TrainOptions {
+        horizons: plan.trained_horizons(),
+        ..options
+    };
+    Ok(Some(Arc::new(train(
+        &[NodeHistory { windows }],
+        &options,
+        progress,
+    )?)))
+}
+
+/// Gives `record` every prediction that is scored, in the order in which they were made. The rows
+/// are sorted by target, then horizon.
+pub fn replay(
+    windows: &[Window],
+    plan: &Plan,
+    mut model: Option<Arc<Model>>,
+    progress: &dyn Fn(f64),
+    record: &mut dyn FnMut(&Outcome) -> Result<()>,
+) -> Result<Vec<Row>> {
+    let truths = |windows: &[Window]| ByTarget::from_fn(|target| Truth::new(windows, target));
+    let has_rollups = plan.horizons.iter().any(|&steps| plan.is_rolled_up(steps));
+    let rollups = if has_rollups {
+        roll_up(windows)
+    } else {
+        Vec::new()
+    };
+    let (near, far) = (truths(windows), truths(&rollups));
+    let mut lanes = Vec::new();
+    for target in Target::ALL {
+        for &steps in &plan.horizons {
+            let truth = if plan.is_rolled_up(steps) {
+                &far
+            } else {
+                &near
+            };
+            lanes.push(Lane::new(plan, target, steps, &truth[target]));
+        }
+    }
+
+    let mut forecaster = Forecaster::with_horizons(plan.window_seconds, &plan.horizons);
+    for (index, window) in windows.iter().enumerate() {
+        // It arrives while the last window that it learned from is still the present.
+        if index + 1 == plan.model_from {
+            forecaster.set_model(model.take());
+            lanes.iter_mut().for_each(Lane::welcome_model);
+        }
+        let outlook = forecaster.observe(window);
+        for lane in &mut lanes {
+            lane.score(&forecaster, &outlook, window.start, record)?;
+        }
+        if index.is_multiple_of(256) {
+            progress(index as f64 / windows.len() as f64);
+        }
+    }
+    Ok(lanes.iter().flat_map(Lane::rows).collect())
+}
