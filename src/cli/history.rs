@@ -61,9 +61,10 @@ fn time(text: &str) -> Result<Timestamp, String> {
     if let Ok(seconds) = text.parse() {
         return Ok(Timestamp::from_seconds(seconds));
     }
-    let now = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC);
-    let in_utc =
-        |time: jiff::civil::DateTime| Ok(time.to_zoned(jiff::tz::TimeZone::UTC)?.timestamp());
+    let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC);
+    let in_utc = |time: jiff::civil::DateTime| {
+        Ok(time.to_zoned_datetime(jiff::tz::TimeZone::UTC)?.timestamp())
+    };
     let ago = |age: jiff::Span| Ok(now.checked_sub(age.abs())?.timestamp());
     let parsed: Result<jiff::Timestamp, jiff::Error> = text
         .parse()
