@@ -21,8 +21,17 @@ pub struct Listeners {
 
 impl Listeners {
     pub async fn bind(places: &Places) -> Result<Self> {
+        Self::bind_with(places, Some(GRPC_PORT), Some(HTTP_PORT)).await
+    }
+
+    /// Only what `places` names, for an agent whose aggregator serves from the same process.
+    pub async fn bind_chosen(places: &Places) -> Result<Self> {
+        Self::bind_with(places, None, None).await
+    }
+
+    async fn bind_with(places: &Places, grpc_port: Option<u16>, http_port: Option<u16>) -> Result<Self> {
         let (tls, token_file) = (places.tls.as_deref(), places.token_file.as_deref());
-        let grpc = bind_or_default(&places.listen, GRPC_PORT, async |address| {
+        let grpc = bind_or_default(&places.listen, grpc_port, async |address| {
             // An agent's certificate is there to reach the aggregator. Local subscribers need none.
             Listener::bind(
                 address,
@@ -31,7 +40,7 @@ impl Listeners {
             )
             .await
         });
-        let http = bind_or_default(&places.http, HTTP_PORT, async |address| {
+        let http = bind_or_default(&places.http, http_port, async |address| {
             Server::bind(address, tls, token_file).await
         });
         let (grpc, http) = (grpc.await?, http.await?);
@@ -66,12 +75,13 @@ impl Listeners {
 /// A port that nobody asked for may be taken by a second agent, which is no reason to stop forecasting.
 async fn bind_or_default<T>(
     chosen: &Option<Address>,
-    default_port: u16,
+    default_port: Option<u16>,
     bind: impl AsyncFn(&Address) -> Result<T>,
 ) -> Result<Option<T>> {
-    match chosen {
-        Some(address) => bind(address).await.map(Some),
-        None => {
+    match (chosen, default_port) {
+        (Some(address), _) => bind(address).await.map(Some),
+        (None, None) => Ok(None),
+        (None, Some(default_port)) => {
             let report = |error: &anyhow::Error| {
                 tracing::warn!(
                     "{error:#}; going on without it. --listen and --http choose other addresses"

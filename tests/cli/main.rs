@@ -10,6 +10,8 @@ mod csv;
 mod fleet;
 mod inspect;
 mod integrations;
+mod layers;
+mod one_process;
 mod power;
 mod train;
 mod workload;
