@@ -62,3 +62,6 @@ pub fn routes(hub: Hub, archive: Arc<dyn Archive>) -> Router {
 fn file(kind: &'static str, text: &'static str) -> MethodRouter<Arc<Dashboard>> {
     get(async move || ([(header::CONTENT_TYPE, kind)], text))
 }
+
+#[cfg(test)]
+mod tests;

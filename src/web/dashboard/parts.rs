@@ -180,7 +180,7 @@ fn source_row(dashboard: &Dashboard, prediction: &Prediction, now: Timestamp) ->
             figure(Unit::Plain, observed(Target::Requests)),
         ),
         html! { (figure(Unit::Seconds, observed(Target::Latency))) },
-        html! { (figure(Unit::Share, observed(Target::ErrorRate))) },
+        html! { (figure(Unit::Share, observed(Target::ErrorRate).map(|share| (share * 1e3).round() / 1e3))) },
         html! { (times(outlook.and_then(load::overall_relative_error))) },
     ]
 }

@@ -300,6 +300,7 @@ mod tests {
         let is_total = |line: &&&str| line.starts_with("tailcast_group_");
         let totals = samples.iter().filter(is_total).count();
         assert!(totals > 100, "{totals}");
+        assert!(page.contains(r#"tailcast_saturation_seconds{node="7","#));
         assert_eq!(samples.len() - totals, 5000 * 10);
     }
 }
