@@ -15,7 +15,14 @@ fn daemon(directory: &Path, name: &str, http: &str) -> Command {
     let mut command = tailcast();
     command.current_dir(directory).arg(name);
     command.args((name != "aggregator").then_some("access.log"));
-    command.args(["--state-dir", name, "--listen", "127.0.0.1:0", "--http", http]);
+    command.args([
+        "--state-dir",
+        name,
+        "--listen",
+        "127.0.0.1:0",
+        "--http",
+        http,
+    ]);
     command
 }
 
@@ -28,7 +35,9 @@ fn exchange(mut stream: impl Read + Write, request: &str, headers: &str) -> Stri
 }
 
 fn connect(address: &str) -> TcpStream {
-    eventually("the daemon listens", 60, || TcpStream::connect(address).ok())
+    eventually("the daemon listens", 60, || {
+        TcpStream::connect(address).ok()
+    })
 }
 
 #[test]
@@ -38,7 +47,10 @@ fn no_daemon_serves_other_machines_without_tls_and_a_token() {
     for name in ["agent", "aggregator", "run"] {
         let mut command = daemon(directory.path(), name, "0.0.0.0:0");
         let message = failure(command.args(["--token-file", "token"]), 1);
-        assert!(message.contains("--tls") && message.contains("--token-file"), "{message}");
+        assert!(
+            message.contains("--tls") && message.contains("--token-file"),
+            "{message}"
+        );
     }
 }
 
@@ -50,12 +62,18 @@ fn pages_are_read_only_and_answer_only_to_their_own_names() {
 
     let empty = ask("GET /", "localhost");
     assert!(empty.contains("No node has reported yet"), "{empty}");
-    assert!(empty.contains("content-security-policy: default-src 'none'"), "{empty}");
+    assert!(
+        empty.contains("content-security-policy: default-src 'none'"),
+        "{empty}"
+    );
     assert!(ask("GET /models", "localhost").contains("No models yet"));
     assert!(ask("GET /node?node=unknown", "localhost").starts_with("HTTP/1.1 404"));
     assert!(ask("POST /models", "localhost").starts_with("HTTP/1.1 405"));
     for request in ["GET /", "GET /metrics", "GET /unknown"] {
-        assert!(ask(request, "other.test").starts_with("HTTP/1.1 403"), "{request}");
+        assert!(
+            ask(request, "other.test").starts_with("HTTP/1.1 403"),
+            "{request}"
+        );
     }
 }
 
@@ -64,14 +82,24 @@ fn with_certificates_and_a_token_pages_need_both() {
     let (directory, address) = (tempfile::tempdir().unwrap(), free_address());
     let made = rcgen::generate_simple_self_signed(["fleet.test".to_owned()]).unwrap();
     let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
-    for (name, text) in [("ca.pem", &*certificate), ("cert.pem", &certificate), ("key.pem", &key), ("token", "sesame\n")] {
+    for (name, text) in [
+        ("ca.pem", &*certificate),
+        ("cert.pem", &certificate),
+        ("key.pem", &key),
+        ("token", "sesame\n"),
+    ] {
         std::fs::write(directory.path().join(name), text).unwrap();
     }
     let mut command = daemon(directory.path(), "aggregator", &address);
     let _aggregator = Process::start(command.args(["--tls", ".", "--token-file", "token"]));
     let mut roots = RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
-    let config = Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
+    #[expect(deprecated, reason = "ring is the only provider that is built")]
+    let config = Arc::new(
+        ClientConfig::builder()
+            .with_root_certificates(roots)
+            .with_no_client_auth(),
+    );
     let ask = |request, token| {
         let tls = ClientConnection::new(config.clone(), "fleet.test".try_into().unwrap()).unwrap();
         let headers = format!("Host: fleet.test\r\nAuthorization: Bearer {token}");
@@ -79,8 +107,14 @@ fn with_certificates_and_a_token_pages_need_both() {
     };
 
     for request in ["GET /", "GET /metrics"] {
-        assert!(ask(request, "sesame").starts_with("HTTP/1.1 200"), "{request}");
-        assert!(ask(request, "wrong").starts_with("HTTP/1.1 401"), "{request}");
+        assert!(
+            ask(request, "sesame").starts_with("HTTP/1.1 200"),
+            "{request}"
+        );
+        assert!(
+            ask(request, "wrong").starts_with("HTTP/1.1 401"),
+            "{request}"
+        );
     }
     assert_eq!(http_get(&address, "/metrics"), None, "plain HTTP");
 }

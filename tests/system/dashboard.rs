@@ -14,12 +14,14 @@ const CURVE: &str = "document.querySelector('.chart path.ink')?.getAttribute('d'
 
 fn start(directory: &std::path::Path, arguments: &[&str]) -> (Process, String) {
     let address = free_address();
-    let process = Process::start(
-        tailcast()
-            .current_dir(directory)
-            .args(arguments)
-            .args(["--state-dir", "state", "--listen", "127.0.0.1:0", "--http", &address]),
-    );
+    let process = Process::start(tailcast().current_dir(directory).args(arguments).args([
+        "--state-dir",
+        "state",
+        "--listen",
+        "127.0.0.1:0",
+        "--http",
+        &address,
+    ]));
     eventually("the dashboard is served", 120, || http_get(&address, "/"));
     (process, address)
 }
@@ -66,7 +68,10 @@ fn the_demo_moves_on_every_screen_and_says_when_it_has_stopped() {
     }
     assert_eq!(browser.console(), json!([]));
 
-    assert_eq!(browser.evaluate("document.body.innerText.includes('not answering')"), false);
+    assert_eq!(
+        browser.evaluate("document.body.innerText.includes('not answering')"),
+        false
+    );
     demo.terminate();
     browser.wait_for_text("not answering");
 }
@@ -79,18 +84,33 @@ fn markup_in_a_url_or_a_name_is_shown_as_text_behind_a_token() {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("token"), "sesame\n").unwrap();
     let mut log = File::create(directory.path().join("access.log")).unwrap();
-    let run = ["run", "access.log", "--node", NODE, "--route", PATH, "--token-file", "token"];
+    let run = [
+        "run",
+        "access.log",
+        "--node",
+        NODE,
+        "--route",
+        PATH,
+        "--token-file",
+        "token",
+    ];
     let (_run, address) = start(directory.path(), &run);
     let browser = Browser::start();
 
     browser.open(&format!("http://anyone:sesame@{address}/"));
     browser.click(".sources td a");
-    browser.wait_until(&format!("document.querySelector('h1')?.innerText === {}", json!(NODE)));
+    browser.wait_until(&format!(
+        "document.querySelector('h1')?.innerText === {}",
+        json!(NODE)
+    ));
     let shown = format!("document.querySelector('td code')?.innerText === 'GET {PATH}'");
     eventually("the template is listed", 120, || {
         let time = jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000");
-        let line = format!("127.0.0.1 - - [{time}] \"GET {PATH} HTTP/1.1\" 200 1 \"-\" \"-\" 0.010 0.010\n");
-        log.write_all(line.repeat(fastrand::usize(1..20)).as_bytes()).unwrap();
+        let line = format!(
+            "127.0.0.1 - - [{time}] \"GET {PATH} HTTP/1.1\" 200 1 \"-\" \"-\" 0.010 0.010\n"
+        );
+        log.write_all(line.repeat(fastrand::usize(1..20)).as_bytes())
+            .unwrap();
         (browser.evaluate(&shown) == true).then_some(())
     });
 

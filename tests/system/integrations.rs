@@ -9,7 +9,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use self::backend::{Backend, Traffic};
-use crate::support::{Process, eventually, free_address, http_get, metric, repository, stdout, tailcast};
+use crate::support::{
+    Process, eventually, free_address, http_get, metric, repository, stdout, tailcast,
+};
 
 /// An aggregator, and an agent of the group `shop` whose service is half busy with 50 requests a second.
 struct Fleet {
@@ -26,10 +28,21 @@ struct Fleet {
 impl Fleet {
     fn start() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let (grpc, orca, pages) = (free_address(), free_address(), [free_address(), free_address()]);
+        let (grpc, orca, pages) = (
+            free_address(),
+            free_address(),
+            [free_address(), free_address()],
+        );
         let aggregator = Process::start(
             tailcast()
-                .args(["aggregator", "--listen", &grpc, "--http", &pages[0], "--state-dir"])
+                .args([
+                    "aggregator",
+                    "--listen",
+                    &grpc,
+                    "--http",
+                    &pages[0],
+                    "--state-dir",
+                ])
                 .arg(directory.path().join("aggregator")),
         );
         let backend = Backend::start(&directory.path().join("web"), 1.0);
@@ -49,7 +62,10 @@ impl Fleet {
     fn check_with_python(&self, expectation: &str) {
         let mut client = Command::new("python3");
         client.arg(repository("tests/system/integrations/clients.py"));
-        print!("{}", stdout(client.args([expectation, &self.grpc, &self.orca])));
+        print!(
+            "{}",
+            stdout(client.args([expectation, &self.grpc, &self.orca]))
+        );
     }
 }
 
@@ -65,17 +81,26 @@ impl Prometheus {
         let config = config
             .replace("127.0.0.1:7451", &fleet.pages[0])
             .replace("127.0.0.1:7453", &fleet.pages[1])
-            .replace("alerts.yml", repository("deploy/alerts.yml").to_str().unwrap())
+            .replace(
+                "alerts.yml",
+                repository("deploy/alerts.yml").to_str().unwrap(),
+            )
             .replace("15s", "1s");
         std::fs::write(fleet.directory.path().join("prometheus.yml"), config).unwrap();
         let address = free_address();
         let process = Process::start(
             Command::new("prometheus")
-                .args(["--config.file=prometheus.yml", "--storage.tsdb.path=prometheus"])
+                .args([
+                    "--config.file=prometheus.yml",
+                    "--storage.tsdb.path=prometheus",
+                ])
                 .args(["--web.listen-address", &address])
                 .current_dir(fleet.directory.path()),
         );
-        Self { _process: process, address }
+        Self {
+            _process: process,
+            address,
+        }
     }
 
     /// How many series a query gives; `None` if it fails.
@@ -89,7 +114,9 @@ impl Prometheus {
     #[track_caller]
     fn wait_for(&self, series: usize, query: &str) {
         let what = format!("{query} gives {series} series");
-        eventually(&what, 90, || (self.series(query) == Some(series)).then_some(()));
+        eventually(&what, 90, || {
+            (self.series(query) == Some(series)).then_some(())
+        });
     }
 }
 
@@ -108,20 +135,28 @@ fn prometheus_keda_and_orca_get_fresh_figures_and_never_stale_ones() {
         let file = fleet.directory.path().join("metrics.txt");
         std::fs::write(&file, http_get(page, "/metrics").unwrap()).unwrap();
         let file = std::fs::File::open(file).unwrap();
-        stdout(Command::new("promtool").args(["check", "metrics"]).stdin(file));
+        stdout(
+            Command::new("promtool")
+                .args(["check", "metrics"])
+                .stdin(file),
+        );
     }
     for query in shipped_queries() {
         assert!(prometheus.series(&query).is_some(), "{query}");
         let words = query.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         // Nothing is about to saturate here; a unit test has that name.
-        let names = words.filter(|word| word.starts_with("tailcast_") && !word.contains("saturation"));
+        let names =
+            words.filter(|word| word.starts_with("tailcast_") && !word.contains("saturation"));
         names.for_each(|name| prometheus.wait_for(1, &format!("count({name})")));
     }
 
     fleet.agent.kill();
     prometheus.wait_for(1, r#"tailcast_state{state="stale"}"#);
     prometheus.wait_for(0, r#"{__name__=~"tailcast_(group_)?forecast_.*"}"#);
-    assert_eq!(metric(&fleet.pages[0], "tailcast_observed_requests_per_second"), None);
+    assert_eq!(
+        metric(&fleet.pages[0], "tailcast_observed_requests_per_second"),
+        None
+    );
     fleet.check_with_python("stale");
 }
 
@@ -143,7 +178,11 @@ fn shipped_queries() -> Vec<String> {
 #[ignore = "needs promtool and HAProxy"]
 fn the_shipped_rules_and_configs_are_valid() {
     let check = |program, arguments: &[&str]| {
-        stdout(Command::new(program).args(arguments).current_dir(repository("deploy")));
+        stdout(
+            Command::new(program)
+                .args(arguments)
+                .current_dir(repository("deploy")),
+        );
     };
     check("promtool", &["test", "rules", "alerts.test.yml"]);
     check("promtool", &["check", "config", "prometheus.yml"]);

@@ -17,7 +17,10 @@ struct Stored;
 impl Archive for Stored {
     async fn windows(&self, _: &Source, from: Timestamp) -> Result<Vec<Window>> {
         let cpu = Some(Cpu::new(7000.0, 4.0, 1));
-        Ok(vec![Window { cpu, ..Window::unknown(from, 1) }])
+        Ok(vec![Window {
+            cpu,
+            ..Window::unknown(from, 1)
+        }])
     }
 
     async fn minutes(&self, _: &Source, _: Timestamp) -> Result<Vec<Window>> {
@@ -34,12 +37,20 @@ impl Archive for Stored {
             score: Some(0.5),
             rival_score: None,
         };
-        Ok(vec![GroupModels { group: "shop".into(), status: MARKUP.into(), versions: vec![version] }])
+        Ok(vec![GroupModels {
+            group: "shop".into(),
+            status: MARKUP.into(),
+            versions: vec![version],
+        }])
     }
 }
 
 fn live(node: &str, share: f64) -> Prediction {
-    Prediction { window_start: daemon::now(), expires: Timestamp::MAX, ..prediction(node, share) }
+    Prediction {
+        window_start: daemon::now(),
+        expires: Timestamp::MAX,
+        ..prediction(node, share)
+    }
 }
 
 fn dashboard(predictions: impl IntoIterator<Item = Prediction>) -> Arc<Dashboard> {
@@ -48,7 +59,11 @@ fn dashboard(predictions: impl IntoIterator<Item = Prediction>) -> Arc<Dashboard
         trails.record(&prediction);
         hub.publish(prediction);
     }
-    Arc::new(Dashboard { hub, archive: Arc::new(Stored), trails })
+    Arc::new(Dashboard {
+        hub,
+        archive: Arc::new(Stored),
+        trails,
+    })
 }
 
 async fn show(dashboard: &Arc<Dashboard>, address: &str) -> String {
@@ -67,13 +82,24 @@ async fn names_templates_and_searches_stay_text() {
     let mut node = live(MARKUP, 0.95);
     node.source.service = MARKUP.into();
     let template = Template::new(MARKUP);
-    node.outlook.costliest = vec![TemplateCost { template, cpu_seconds: 0.1, requests_per_second: 2.0 }];
+    node.outlook.costliest = vec![TemplateCost {
+        template,
+        cpu_seconds: 0.1,
+        requests_per_second: 2.0,
+    }];
     let mut backend = node.clone();
     backend.source.backend = MARKUP.into();
-    let links = [&node, &backend].map(|p| format!("/{}", parts::source_link(&p.source, trails::Scale::Seconds)));
+    let links = [&node, &backend]
+        .map(|p| format!("/{}", parts::source_link(&p.source, trails::Scale::Seconds)));
     let dashboard = dashboard([node, backend]);
 
-    for address in ["/", "/?find=%3Cscript%3E%22", "/models", &links[0], &links[1]] {
+    for address in [
+        "/",
+        "/?find=%3Cscript%3E%22",
+        "/models",
+        &links[0],
+        &links[1],
+    ] {
         let page = show(&dashboard, address).await;
         assert!(page.contains("&lt;script&gt;&quot;"), "{address}: {page}");
         assert!(!page.contains("<script>"), "{address}: {page}");
@@ -82,33 +108,64 @@ async fn names_templates_and_searches_stay_text() {
 
 #[tokio::test]
 async fn a_large_fleet_comes_in_pages_with_the_fullest_first() {
-    let nodes = (0..5000).map(|node| live(&format!("n{node}"), if node == 4321 { 0.95 } else { 0.2 }));
+    let nodes =
+        (0..5000).map(|node| live(&format!("n{node}"), if node == 4321 { 0.95 } else { 0.2 }));
     let dashboard = dashboard(nodes);
 
     let first = show(&dashboard, "/").await;
     assert!(first.len() < 100_000, "{}", first.len());
     assert_eq!(first.find("node?node="), first.find("node?node=n4321&"));
-    assert!(show(&dashboard, "/?page=9999").await.contains("4951 to 5000 of 5000"));
-    assert!(show(&dashboard, "/models").await.contains("<span>5000 nodes"));
+    assert!(
+        show(&dashboard, "/?page=9999")
+            .await
+            .contains("4951 to 5000 of 5000")
+    );
+    assert!(
+        show(&dashboard, "/models")
+            .await
+            .contains("<span>5000 nodes")
+    );
 }
 
 #[tokio::test]
 async fn a_silent_node_keeps_its_past_and_loses_its_forecast() {
-    let silent = Prediction { expires: Timestamp::default(), ..live("silent", 0.95) };
+    let silent = Prediction {
+        expires: Timestamp::default(),
+        ..live("silent", 0.95)
+    };
     let dashboard = dashboard([silent, live("heard", 0.95)]);
 
     let page = show(&dashboard, "/node?node=silent").await;
-    assert!(page.contains("Nothing has been heard") && page.contains("last heard"), "{page}");
-    assert!(!page.contains("</i>forecast") && !page.contains("Saturates"), "{page}");
-    assert!(show(&dashboard, "/node?node=heard").await.contains("</i>forecast"));
+    assert!(
+        page.contains("Nothing has been heard") && page.contains("last heard"),
+        "{page}"
+    );
+    assert!(
+        !page.contains("</i>forecast") && !page.contains("Saturates"),
+        "{page}"
+    );
+    assert!(
+        show(&dashboard, "/node?node=heard")
+            .await
+            .contains("</i>forecast")
+    );
 }
 
 #[tokio::test]
 async fn stored_history_fills_a_chart_and_its_failure_is_told() {
-    let dashboard = dashboard([Prediction { state: State::WarmingUp, ..live("a", 0.5) }]);
+    let dashboard = dashboard([Prediction {
+        state: State::WarmingUp,
+        ..live("a", 0.5)
+    }]);
 
     let seconds = show(&dashboard, "/node?node=a").await;
-    assert!(seconds.contains(">8k</text>") && seconds.contains("first windows"), "{seconds}");
+    assert!(
+        seconds.contains(">8k</text>") && seconds.contains("first windows"),
+        "{seconds}"
+    );
     let minutes = show(&dashboard, "/node?node=a&scale=minutes").await;
-    assert!(minutes.contains("the disk is gone") && minutes.contains("</i>observed"), "{minutes}");
+    assert!(
+        minutes.contains("the disk is gone") && minutes.contains("</i>observed"),
+        "{minutes}"
+    );
 }

@@ -60,7 +60,14 @@ impl Backend {
         let mut agent = tailcast();
         agent
             .current_dir(&self.directory)
-            .args(["agent", "access.log", "--group", "shop", "--state-dir", "state"])
+            .args([
+                "agent",
+                "access.log",
+                "--group",
+                "shop",
+                "--state-dir",
+                "state",
+            ])
             .args(["--listen", "127.0.0.1:0", "--http", http])
             .args(["--cpu", &format!("cgroup:{}", self.directory.display())]);
         agent
@@ -72,18 +79,26 @@ fn serve(mut stream: &TcpStream, core: &Mutex<Core>, speed: f64) -> Option<()> {
     let lines = BufReader::new(stream).lines().map_while(Result::ok);
     let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
     let micros: f64 = head.first()?.split([' ', '/']).nth(3)?.parse().ok()?;
-    let (arrived, work) = (Instant::now(), Duration::from_secs_f64(micros / 1e6 / speed));
+    let (arrived, work) = (
+        Instant::now(),
+        Duration::from_secs_f64(micros / 1e6 / speed),
+    );
     let done = {
         let mut core = core.lock().unwrap();
         core.free_at = core.free_at.max(arrived) + work;
         core.free_at
     };
     thread::sleep(done.saturating_duration_since(Instant::now()));
-    stream.write_all(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n").ok()?;
+    stream
+        .write_all(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+        .ok()?;
 
     let time = jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000");
     let seconds = arrived.elapsed().as_secs_f64();
-    let line = format!("127.0.0.1 - - [{time}] \"{}\" 200 0 \"-\" \"-\" {seconds:.3} {seconds:.3}\n", head[0]);
+    let line = format!(
+        "127.0.0.1 - - [{time}] \"{}\" 200 0 \"-\" \"-\" {seconds:.3} {seconds:.3}\n",
+        head[0]
+    );
     let mut core = core.lock().unwrap();
     core.used += work;
     core.log.write_all(line.as_bytes()).ok()?;
@@ -94,7 +109,11 @@ impl Core {
     /// Written in place and at one width, so that a reader never finds it empty.
     fn report(&self) -> std::io::Result<()> {
         let path = self.directory.join("cpu.stat");
-        let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)?;
         file.write_all(format!("usage_usec {:012}\n", self.used.as_micros()).as_bytes())
     }
 }
@@ -112,7 +131,10 @@ impl Traffic {
     pub fn start(addresses: Vec<String>, per_second: f64) -> Self {
         let samples = Arc::new(Mutex::new(vec![Vec::new(); addresses.len()]));
         let is_over = Arc::new(AtomicBool::new(false));
-        let traffic = Self { samples: samples.clone(), is_over: is_over.clone() };
+        let traffic = Self {
+            samples: samples.clone(),
+            is_over: is_over.clone(),
+        };
         thread::spawn(move || {
             let mut random = fastrand::Rng::with_seed(1);
             let mut exponential = move |mean: f64| -mean * (1.0 - random.f64()).ln();
@@ -125,8 +147,10 @@ impl Traffic {
                     let samples = samples.clone();
                     thread::spawn(move || {
                         let sent = Instant::now();
-                        let latency = request(&address, micros).map(|()| sent.elapsed().as_secs_f64());
-                        samples.lock().unwrap()[index].push((sent, latency.unwrap_or(f64::INFINITY)));
+                        let latency =
+                            request(&address, micros).map(|()| sent.elapsed().as_secs_f64());
+                        samples.lock().unwrap()[index]
+                            .push((sent, latency.unwrap_or(f64::INFINITY)));
                     });
                 }
             }
@@ -154,7 +178,9 @@ impl Drop for Traffic {
 
 fn request(address: &str, micros: u64) -> Option<()> {
     let mut stream = TcpStream::connect(address).ok()?;
-    stream.write_all(format!("GET /work/{micros} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+    stream
+        .write_all(format!("GET /work/{micros} HTTP/1.0\r\n\r\n").as_bytes())
+        .ok()?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply).ok()?;
     reply.contains(" 200 ").then_some(())

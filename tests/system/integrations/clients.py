@@ -17,15 +17,30 @@ Field = descriptor_pb2.FieldDescriptorProto
 # The peers' field numbers. A map is, on the wire, a repeated pair.
 MESSAGES = {
     "Pair": ["string key 1", "string value 2"],
-    "ScaledObjectRef": ["string name 1", "string namespace 2", "*Pair scalerMetadata 3"],
+    "ScaledObjectRef": [
+        "string name 1",
+        "string namespace 2",
+        "*Pair scalerMetadata 3",
+    ],
     "IsActiveResponse": ["bool result 1"],
-    "MetricSpec": ["string metricName 1", "int64 targetSize 2", "double targetSizeFloat 3"],
+    "MetricSpec": [
+        "string metricName 1",
+        "int64 targetSize 2",
+        "double targetSizeFloat 3",
+    ],
     "GetMetricSpecResponse": ["*MetricSpec metricSpecs 1"],
     "GetMetricsRequest": ["ScaledObjectRef scaledObjectRef 1", "string metricName 2"],
-    "MetricValue": ["string metricName 1", "int64 metricValue 2", "double metricValueFloat 3"],
+    "MetricValue": [
+        "string metricName 1",
+        "int64 metricValue 2",
+        "double metricValueFloat 3",
+    ],
     "GetMetricsResponse": ["*MetricValue metricValues 1"],
     "Duration": ["int64 seconds 1", "int32 nanos 2"],
-    "OrcaLoadReportRequest": ["Duration report_interval 1", "*string request_cost_names 2"],
+    "OrcaLoadReportRequest": [
+        "Duration report_interval 1",
+        "*string request_cost_names 2",
+    ],
     "NamedMetric": ["string key 1", "double value 2"],
     "OrcaLoadReport": [
         "double cpu_utilization 1",
@@ -43,7 +58,11 @@ def build_types() -> dict[str, Any]:
     for name, fields in MESSAGES.items():
         message = file.message_type.add(name=name)
         for spelled_type, field_name, number in map(str.split, fields):
-            label = Field.LABEL_REPEATED if spelled_type.startswith("*") else Field.LABEL_OPTIONAL
+            label = (
+                Field.LABEL_REPEATED
+                if spelled_type.startswith("*")
+                else Field.LABEL_OPTIONAL
+            )
             field = message.field.add(name=field_name, number=int(number), label=label)
             if (kind := spelled_type.lstrip("*")) in MESSAGES:
                 field.type, field.type_name = Field.TYPE_MESSAGE, f".{kind}"
@@ -51,7 +70,10 @@ def build_types() -> dict[str, Any]:
                 field.type = getattr(Field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in MESSAGES}
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+        for name in MESSAGES
+    }
 
 
 TYPES = build_types()
@@ -73,19 +95,32 @@ def refusal(attempt: Callable[[], Any]) -> grpc.StatusCode:
 
 class Keda:
     def __init__(self, channel: grpc.Channel, **changes: str) -> None:
-        metadata = {"scalerAddress": "tailcast:7450", "group": "shop", "targetValue": "20.5"} | changes
+        metadata = {
+            "scalerAddress": "tailcast:7450",
+            "group": "shop",
+            "targetValue": "20.5",
+        } | changes
         pairs = [{"key": key, "value": value} for key, value in metadata.items()]
-        self.object = TYPES["ScaledObjectRef"](name="shop", namespace="default", scalerMetadata=pairs)
+        self.object = TYPES["ScaledObjectRef"](
+            name="shop", namespace="default", scalerMetadata=pairs
+        )
         self.channel = channel
 
     def ask(self, method: str, reply: str, request: Any = None) -> Any:
-        return call(self.channel, f"/externalscaler.ExternalScaler/{method}", request or self.object, reply)
+        return call(
+            self.channel,
+            f"/externalscaler.ExternalScaler/{method}",
+            request or self.object,
+            reply,
+        )
 
     def spec(self) -> Any:
         return self.ask("GetMetricSpec", "GetMetricSpecResponse").metricSpecs[0]
 
     def metric(self) -> Any:
-        request = TYPES["GetMetricsRequest"](scaledObjectRef=self.object, metricName=self.spec().metricName)
+        request = TYPES["GetMetricsRequest"](
+            scaledObjectRef=self.object, metricName=self.spec().metricName
+        )
         return self.ask("GetMetrics", "GetMetricsResponse", request).metricValues[0]
 
     def is_active(self) -> bool:
@@ -96,13 +131,24 @@ class Keda:
 
 
 def check_orca(channel: grpc.Channel) -> None:
-    request = TYPES["OrcaLoadReportRequest"](report_interval={"seconds": 2}, request_cost_names=["unknown"])
-    reports = call(channel, "/xds.service.orca.v3.OpenRcaService/StreamCoreMetrics", request, "OrcaLoadReport")
-    assert next(reports).ByteSize() == 0, "an agent that is warming up must report nothing"
+    request = TYPES["OrcaLoadReportRequest"](
+        report_interval={"seconds": 2}, request_cost_names=["unknown"]
+    )
+    reports = call(
+        channel,
+        "/xds.service.orca.v3.OpenRcaService/StreamCoreMetrics",
+        request,
+        "OrcaLoadReport",
+    )
+    assert next(reports).ByteSize() == 0, (
+        "an agent that is warming up must report nothing"
+    )
     report = next(report for report in reports if report.ByteSize())
     print(report)
     assert 35 < report.rps_fractional < 65 and report.eps == 0
-    assert 70 < report.rps_fractional / report.application_utilization < 140, "the core serves 100 a second"
+    assert 70 < report.rps_fractional / report.application_utilization < 140, (
+        "the core serves 100 a second"
+    )
     assert report.cpu_utilization > 0
     assert report.named_metrics[0].value >= report.application_utilization
 
@@ -112,7 +158,10 @@ def check_orca(channel: grpc.Channel) -> None:
     reports.cancel()
 
     elsewhere = "/tailcast.v1.Predictions/Subscribe"
-    assert refusal(lambda: call(channel, elsewhere, request, "OrcaLoadReport")) == grpc.StatusCode.UNIMPLEMENTED
+    assert (
+        refusal(lambda: call(channel, elsewhere, request, "OrcaLoadReport"))
+        == grpc.StatusCode.UNIMPLEMENTED
+    )
 
 
 def check_keda(channel: grpc.Channel) -> None:
@@ -123,13 +172,20 @@ def check_keda(channel: grpc.Channel) -> None:
     assert metric.metricName == spec.metricName
     assert 45 < metric.metricValueFloat < 150
     assert 0 <= metric.metricValue - metric.metricValueFloat < 1
-    assert 0.4 < Keda(channel, target="cpu", horizonSeconds="15").metric().metricValueFloat < 2
+    assert (
+        0.4
+        < Keda(channel, target="cpu", horizonSeconds="15").metric().metricValueFloat
+        < 2
+    )
     assert keda.is_active() and keda.first_streamed()
 
     idle = Keda(channel, activationValue="1000")
     assert not idle.is_active() and not idle.first_streamed()
     assert refusal(Keda(channel, group="other").metric) == grpc.StatusCode.NOT_FOUND
-    assert refusal(Keda(channel, targetValue="many").spec) == grpc.StatusCode.INVALID_ARGUMENT
+    assert (
+        refusal(Keda(channel, targetValue="many").spec)
+        == grpc.StatusCode.INVALID_ARGUMENT
+    )
 
 
 def main() -> None:

@@ -38,13 +38,24 @@ impl Rig {
         let frontends = Vec::from(POOLS.map(|_| free_address()));
         let mut agents = Vec::new();
         for ((pool, balance), frontend) in POOLS.iter().zip(&frontends) {
-            writeln!(config, "listen {pool}\n bind {frontend}\n balance {balance}").unwrap();
+            writeln!(
+                config,
+                "listen {pool}\n bind {frontend}\n balance {balance}"
+            )
+            .unwrap();
             for (name, speed) in SERVERS {
                 let backend = Backend::start(&directory.join(pool).join(name), speed);
-                write!(config, " server {name} {} weight 100 check", backend.address).unwrap();
+                write!(
+                    config,
+                    " server {name} {} weight 100 check",
+                    backend.address
+                )
+                .unwrap();
                 if *pool == "tailcast" {
                     let address = free_address();
-                    agents.push(Process::start(backend.agent("127.0.0.1:0").args(["--haproxy", &address])));
+                    agents.push(Process::start(
+                        backend.agent("127.0.0.1:0").args(["--haproxy", &address]),
+                    ));
                     let port = address.rsplit(':').next().unwrap();
                     write!(config, " agent-check agent-port {port} agent-inter 2s").unwrap();
                 }
@@ -55,7 +66,12 @@ impl Rig {
         std::fs::write(&file, config).unwrap();
         let haproxy = Process::start(Command::new("haproxy").args(["-db", "-f"]).arg(file));
         eventually("HAProxy listens", 30, || UnixStream::connect(&socket).ok());
-        Self { _haproxy: haproxy, agents, frontends, socket }
+        Self {
+            _haproxy: haproxy,
+            agents,
+            frontends,
+            socket,
+        }
     }
 
     fn command(&self, line: &str) -> String {
@@ -71,7 +87,9 @@ impl Rig {
         let table = self.command("show stat");
         let mut names = table.lines().next().unwrap().split(',');
         let column = names.position(|name| name == column).unwrap();
-        let row = table.lines().find(|row| row.starts_with(&format!("tailcast,{server},")));
+        let row = table
+            .lines()
+            .find(|row| row.starts_with(&format!("tailcast,{server},")));
         row.unwrap().split(',').nth(column).unwrap().to_owned()
     }
 
@@ -94,7 +112,9 @@ fn weights_halve_the_tail_latency_settle_and_leave_a_drain_alone() {
     let per_second = setting("HAPROXY_LOAD", 0.95) / MEAN_WORK_SECONDS;
     let traffic = Traffic::start(rig.frontends.clone(), per_second);
 
-    eventually("the slow backend loses weight", 120, || (rig.weights()[2] < 100).then_some(()));
+    eventually("the slow backend loses weight", 120, || {
+        (rig.weights()[2] < 100).then_some(())
+    });
     std::thread::sleep(SETTLING);
     let since = Instant::now();
     let weights = Vec::from_iter((0..setting("HAPROXY_SECONDS", 25.0) as u32).map(|_| {
@@ -111,7 +131,10 @@ fn weights_halve_the_tail_latency_settle_and_leave_a_drain_alone() {
     }
     println!("lowest and highest weights: {ranges:?}");
     assert!(p99[0].is_finite() && p99[2] <= p99[0] / 2.0, "{p99:?}");
-    assert!(ranges.iter().all(|(low, high)| high - low <= 20), "{weights:?}");
+    assert!(
+        ranges.iter().all(|(low, high)| high - low <= 20),
+        "{weights:?}"
+    );
     assert!(ranges[2].1 < ranges[0].0.min(ranges[1].0), "{weights:?}");
 
     rig.command("set server tailcast/slow state drain");
