@@ -29,7 +29,11 @@ impl Listeners {
         Self::bind_with(places, None, None).await
     }
 
-    async fn bind_with(places: &Places, grpc_port: Option<u16>, http_port: Option<u16>) -> Result<Self> {
+    async fn bind_with(
+        places: &Places,
+        grpc_port: Option<u16>,
+        http_port: Option<u16>,
+    ) -> Result<Self> {
         let (tls, token_file) = (places.tls.as_deref(), places.token_file.as_deref());
         let grpc = bind_or_default(&places.listen, grpc_port, async |address| {
             // An agent's certificate is there to reach the aggregator. Local subscribers need none.

@@ -9,21 +9,41 @@ const CORE: &str = "types logs templates windows models forecast pipeline traini
 const EDGES: &str = "input tail host daemon store rpc web integrations config";
 /// None of these imports another.
 const DAEMONS: &str = "agent aggregator control";
-const FOREIGN_TO_CORE: [&str; 7] =
-    ["tokio", "tonic", "prost", "std::fs", "std::net", "SystemTime::now", "Instant::now"];
+const FOREIGN_TO_CORE: [&str; 7] = [
+    "tokio",
+    "tonic",
+    "prost",
+    "std::fs",
+    "std::net",
+    "SystemTime::now",
+    "Instant::now",
+];
 
 /// Each source file of a module, without its tests and comments.
 fn sources(module: &str) -> Vec<(String, String)> {
-    let pattern = format!("{}/**/*.rs", glob::Pattern::escape(&repository("src").join(module).to_string_lossy()));
+    let pattern = format!(
+        "{}/**/*.rs",
+        glob::Pattern::escape(&repository("src").join(module).to_string_lossy())
+    );
     let paths = glob::glob(&pattern).unwrap().map(Result::unwrap);
     let is_test = |path: &str| path.rsplit_once("/src/").unwrap().1.contains("tests");
     let read = |path: String| {
         let text = fs::read_to_string(&path).unwrap();
-        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
-        let code: Vec<_> = code.filter(|line| !line.trim_start().starts_with("//")).collect();
+        let code = text
+            .split("#[cfg(test)]\nmod tests {")
+            .next()
+            .unwrap()
+            .lines();
+        let code: Vec<_> = code
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect();
         (path, code.join("\n"))
     };
-    let sources: Vec<_> = paths.map(|path| path.display().to_string()).filter(|path| !is_test(path)).map(read).collect();
+    let sources: Vec<_> = paths
+        .map(|path| path.display().to_string())
+        .filter(|path| !is_test(path))
+        .map(read)
+        .collect();
     assert!(!sources.is_empty(), "{module} has no source");
     sources
 }
@@ -36,9 +56,15 @@ fn a_module_imports_only_from_those_before_it() {
         let allowed = &shared[..index.min(shared.len())];
         for (path, code) in sources(module) {
             for import in code.split("crate::").skip(1) {
-                let name = import.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+                let name = import
+                    .split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .next()
+                    .unwrap();
                 if name != module && !allowed.contains(&name) {
-                    faults.push(format!("{path} imports crate::{}", import.lines().next().unwrap()));
+                    faults.push(format!(
+                        "{path} imports crate::{}",
+                        import.lines().next().unwrap()
+                    ));
                 }
             }
         }

@@ -37,7 +37,9 @@ pub fn run(args: Args) -> Result<()> {
         .with_context(|| format!("cannot write in {}", parent.display()))?;
     places.state_dir = Some(scratch.path().to_owned());
     places.listen = places.listen.or_else(|| Some(usual_or_any(DEFAULT_PORT)));
-    places.http = places.http.or_else(|| Some(usual_or_any(DEFAULT_HTTP_PORT)));
+    places.http = places
+        .http
+        .or_else(|| Some(usual_or_any(DEFAULT_HTTP_PORT)));
 
     let replay = Replay::start(scratch.path(), daemon::now())?;
     config.agent.node = Some("replay".to_owned());

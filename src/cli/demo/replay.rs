@@ -35,7 +35,9 @@ pub struct Track {
 
 impl Replay {
     pub fn start(directory: &Path, now: Timestamp) -> Result<Self> {
-        let (header, rows) = METRICS.split_once('\n').context("the recording has a header")?;
+        let (header, rows) = METRICS
+            .split_once('\n')
+            .context("the recording has a header")?;
         let rows = rows.lines().map(|row| {
             let (seconds, rest) = row.split_once(',')?;
             Some((seconds.parse::<i64>().ok()? * 1000, rest.to_owned()))
@@ -46,7 +48,9 @@ impl Replay {
             let (rest, msec) = line.rsplit_once(' ')?;
             Some((msec.replace('.', "").parse().ok()?, rest.to_owned()))
         });
-        let requests = requests.collect::<Option<_>>().context("a line has no time")?;
+        let requests = requests
+            .collect::<Option<_>>()
+            .context("a line has no time")?;
 
         let lap_millis = rows.len() as i64 * 1000;
         let first = now.floor(1).plus_seconds(-PRELOADED_SECONDS);
@@ -109,7 +113,10 @@ fn render_request(text: &mut String, millis: i64, rest: &str) -> Result<()> {
     let (_, request) = rest.split_once(']').context("a line has no date")?;
     let date = jiff::Timestamp::from_millisecond(millis)?.strftime("%d/%b/%Y:%H:%M:%S +0000");
     let (seconds, fraction) = (millis / 1000, millis % 1000);
-    Ok(writeln!(text, "{client}[{date}]{request} {seconds}.{fraction:03}")?)
+    Ok(writeln!(
+        text,
+        "{client}[{date}]{request} {seconds}.{fraction:03}"
+    )?)
 }
 
 fn render_row(text: &mut String, millis: i64, rest: &str) -> Result<()> {
