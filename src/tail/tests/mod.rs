@@ -1,5 +1,6 @@
 //! The tailer over real temporary files, stepped by a pretend clock.
 
+mod cases;
 mod model;
 mod pacing;
 mod scenarios;
