@@ -50,4 +50,6 @@ pub mod aggregator;
 
 pub mod control;
 
+pub mod check;
+
 pub mod cli;

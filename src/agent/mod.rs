@@ -13,6 +13,8 @@ mod service;
 pub mod serving;
 mod uplink;
 
+pub use models::read_model;
+
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -36,7 +38,6 @@ use crate::rpc::client::Remote;
 use crate::rpc::{Hub, proto};
 use crate::store::spool::Spool;
 use crate::tail::Pacer;
-use crate::types::Source;
 use crate::web::metrics::Metrics;
 
 const QUEUED_EVENTS: usize = 1024;
@@ -68,9 +69,8 @@ impl Agent {
             !services.is_empty(),
             "there is no log to follow; name one, or add an [[agent.service]] table to the config"
         );
-        ServiceConfig::check_all(services)?;
+        config.check()?;
         let node = config.node.clone().unwrap_or_else(crate::host::host_name);
-        Source::check_name(&node).map_err(|error| anyhow!("`node`: {error}"))?;
         let has_aggregator = !config.aggregators.is_empty();
 
         let (hub, metrics) = (Hub::default(), AgentMetrics::new(registry));
@@ -107,11 +107,6 @@ impl Agent {
         keeper.commit(reader.checkpoint()).await;
 
         let balancer_service = config.balancer_service.as_deref();
-        let is_followed = |name| services.iter().any(|service| service.name == name);
-        ensure!(
-            balancer_service.is_none_or(is_followed),
-            "`balancer_service` names no service"
-        );
         let balancers = Balancers::start(
             &hub,
             config.haproxy.as_ref(),

@@ -33,21 +33,22 @@ impl Slot {
     fn file(&self) -> String {
         format!("{}.model", self.service.name)
     }
+}
 
-    fn verified(&self, file: &[u8]) -> Result<Arc<Model>> {
-        let model = Model::from_bytes(file)?.on(self.device)?;
-        let (theirs, ours) = (model.window_seconds(), self.service.window_seconds);
-        ensure!(
-            theirs == ours,
-            "it was trained on {theirs}-second windows, and the service has {ours}-second ones"
-        );
-        Ok(Arc::new(model))
-    }
+fn verified(file: &[u8], service: &ServiceConfig, device: Device) -> Result<Arc<Model>> {
+    let model = Model::from_bytes(file)?.on(device)?;
+    let (theirs, ours) = (model.window_seconds(), service.window_seconds);
+    ensure!(
+        theirs == ours,
+        "it was trained on {theirs}-second windows, and the service has {ours}-second ones"
+    );
+    Ok(Arc::new(model))
+}
 
-    fn read(&self, path: &Path) -> Result<Arc<Model>> {
-        let read = || self.verified(&std::fs::read(path)?);
-        read().with_context(|| format!("cannot use the model {}", path.display()))
-    }
+/// Fails unless the service can run the model.
+pub fn read_model(path: &Path, service: &ServiceConfig, device: Device) -> Result<Arc<Model>> {
+    let read = || verified(&std::fs::read(path)?, service, device);
+    read().with_context(|| format!("cannot use the model {}", path.display()))
 }
 
 impl Models {
@@ -77,7 +78,7 @@ impl Models {
             slot.configured = service
                 .model
                 .as_deref()
-                .map(|path| slot.read(path))
+                .map(|path| read_model(path, service, config.device))
                 .transpose()?;
             let kept = if has_aggregator || slot.configured.is_none() {
                 models.kept(&slot)
@@ -101,7 +102,9 @@ impl Models {
             ),
             Err(_) => tracing::error!("{error:#}; forecasting goes on without it"),
         };
-        slot.read(&path).inspect_err(report).ok()
+        read_model(&path, &slot.service, slot.device)
+            .inspect_err(report)
+            .ok()
     }
 
     pub async fn assign(&mut self, assignment: proto::Assignment) {
@@ -165,7 +168,7 @@ impl Models {
             .position(waiting)
             .context("no service waits for it")?;
         let slot = &mut self.slots[index];
-        let model = slot.verified(&file)?;
+        let model = verified(&file, &slot.service, slot.device)?;
         ensure!(
             model.version() == wanted.version,
             "the aggregator sent {} instead",

@@ -40,7 +40,7 @@ pub struct CpuMeter {
     source: Source,
     timeline: Timeline,
     capacity: f32,
-    problem: Option<String>,
+    is_failing: bool,
 }
 
 enum Source {
@@ -63,38 +63,33 @@ impl CpuMeter {
             source,
             timeline: Timeline::default(),
             capacity: 0.0,
-            problem: None,
+            is_failing: false,
         })
     }
 
     /// Call this about once a second. Windows are exact if that happens at their edges.
     pub fn sample(&mut self, now: Timestamp) {
-        let capacity = match &mut self.source {
-            Source::None => return,
-            Source::Kernel(counters) => counters.sample(now, &mut self.timeline),
-            Source::Csv(recorded) => recorded.sample(now, &mut self.timeline),
-        };
-        match capacity {
-            Ok(capacity) => (self.capacity, self.problem) = (capacity, None),
-            Err(error) => {
-                let problem = format!("{error:#}");
-                if self.problem.is_none() {
-                    tracing::warn!("no CPU figures: {problem}");
-                }
-                self.problem = Some(problem);
-            }
+        let outcome = self.try_sample(now);
+        if let (Err(error), false) = (&outcome, self.is_failing) {
+            tracing::warn!("no CPU figures: {error:#}");
         }
+        self.is_failing = outcome.is_err();
+    }
+
+    /// As [`Self::sample`], for a caller that reports the failure itself.
+    pub fn try_sample(&mut self, now: Timestamp) -> Result<()> {
+        self.capacity = match &mut self.source {
+            Source::None => return Ok(()),
+            Source::Kernel(counters) => counters.sample(now, &mut self.timeline)?,
+            Source::Csv(recorded) => recorded.sample(now, &mut self.timeline)?,
+        };
+        Ok(())
     }
 
     /// `None` if most of the window was not measured.
     pub fn cpu(&self, start: Timestamp, seconds: u32) -> Option<Cpu> {
         let (used, measured_seconds) = self.timeline.mean(start, seconds)?;
         Some(Cpu::new(used as f32, self.capacity, measured_seconds))
-    }
-
-    /// Why the last sample failed.
-    pub fn problem(&self) -> Option<&str> {
-        self.problem.as_deref()
     }
 }
 

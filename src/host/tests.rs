@@ -124,13 +124,8 @@ fn a_stop_leaves_a_gap() {
 fn a_unit_is_found_when_it_starts_and_survives_a_restart() {
     let mut machine = Machine::new("unit:nginx");
     assert_eq!(machine.run([0; 4]), None);
-    assert!(
-        machine
-            .meter
-            .problem()
-            .unwrap()
-            .contains("nginx.service is not running")
-    );
+    let error = machine.meter.try_sample(Timestamp::default()).unwrap_err();
+    assert!(error.to_string().contains("nginx.service is not running"));
     let file = |name: &str| format!("sys/fs/cgroup/system.slice/{name}");
     machine.write(&file("cgroup.procs"), "");
     machine.write(&file("cpu.max"), "200000 100000\n");
@@ -148,7 +143,6 @@ fn a_unit_is_found_when_it_starts_and_survives_a_restart() {
         );
         assert_eq!(machine.run([100; 4]), expected);
     }
-    assert_eq!(machine.meter.problem(), None);
 }
 
 #[test]

@@ -12,6 +12,25 @@ pub fn tailcast() -> Command {
     Command::new(env!("CARGO_BIN_EXE_tailcast"))
 }
 
+/// The binary, run by a user whom file modes bind, and who may write to this directory.
+pub fn unprivileged_tailcast(directory: &Path) -> Command {
+    use std::os::unix::{fs::PermissionsExt, process::CommandExt};
+    std::fs::set_permissions(directory, PermissionsExt::from_mode(0o777)).unwrap();
+    if !rustix::process::geteuid().is_root() {
+        return tailcast();
+    }
+    // Another user may not be able to reach the binary where it was built.
+    let binary = directory.join("tailcast");
+    stdout(
+        Command::new("cp")
+            .arg(tailcast().get_program())
+            .arg(&binary),
+    );
+    let mut command = Command::new(binary);
+    command.uid(65_534).gid(65_534);
+    command
+}
+
 /// A file in the repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

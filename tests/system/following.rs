@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -15,6 +14,7 @@ use crate::programs::load::Load;
 use crate::programs::{MariaDb, Nginx};
 use crate::support::{
     Process, eventually, free_address, json, metric, repository, stdout, tailcast,
+    unprivileged_tailcast,
 };
 
 struct Agent {
@@ -218,16 +218,8 @@ fn a_log_that_becomes_readable_late_is_read_in_full() {
     let [log, new, state] = ["access.log", "new", "state"].map(|name| directory.path().join(name));
     let set_mode =
         |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-    set_mode(directory.path(), 0o777);
     append(&log, 0..0);
-    let mut command = tailcast();
-    if rustix::process::geteuid().is_root() {
-        // Another user may not be able to reach the binary where it was built.
-        let binary = directory.path().join("tailcast");
-        stdout(Command::new("cp").arg(command.get_program()).arg(&binary));
-        command = Command::new(binary);
-        command.uid(65_534).gid(65_534);
-    }
+    let mut command = unprivileged_tailcast(directory.path());
     let agent = Agent::start(&mut command, &log, &state);
     append(&log, 0..10);
     append(&new, 10..30);
@@ -236,4 +228,44 @@ fn a_log_that_becomes_readable_late_is_read_in_full() {
     agent.process.wait_for_output("Permission denied", 30);
     set_mode(&log, 0o644);
     agent.assert_counts(30);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn check_tells_a_long_buffer_from_the_one_that_it_advises() {
+    let is_called_buffered = |options| {
+        let nginx = Nginx::with(options, "");
+        let _load = Load::start(&nginx.address, 20.0);
+        wait_until_written(&nginx.access_log);
+        let report = stdout(
+            tailcast()
+                .args(["check", "--wait", "30"])
+                .arg(&nginx.access_log),
+        );
+        assert!(report.contains("combined with timing"), "{report}");
+        report.contains("buffered")
+    };
+    assert!(is_called_buffered("buffer=64k flush=5s"));
+    assert!(!is_called_buffered("buffer=64k flush=1s"));
+}
+
+fn wait_until_written(log: &Path) {
+    eventually("the log has lines", 30, || {
+        (fs::metadata(log).ok()?.len() > 0).then_some(())
+    });
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn the_statement_that_check_prints_mends_a_slow_log() {
+    let database = MariaDb::start();
+    let check = || stdout(tailcast().arg("check").arg(&database.slow_log));
+    database.run("SET GLOBAL long_query_time = 0.1");
+    File::create(&database.slow_log).unwrap();
+    database.run("SELECT 1; SELECT SLEEP(0.2)");
+    let report = check();
+    let fix = report.lines().find(|line| line.contains("SET GLOBAL"));
+    database.run(fix.expect(&report));
+    database.run(&"SELECT 1;".repeat(100));
+    assert!(!check().contains("only slow queries"));
 }

@@ -6,11 +6,13 @@ pub use service::ServiceConfig;
 
 use std::path::PathBuf;
 
+use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::Places;
 use crate::models::Device;
 use crate::rpc::Address;
+use crate::types::Source;
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -51,6 +53,19 @@ impl Default for AgentConfig {
 }
 
 impl AgentConfig {
+    /// Checks what parsing cannot.
+    pub fn check(&self) -> Result<()> {
+        ServiceConfig::check_all(&self.service)?;
+        let node = self.node.clone().unwrap_or_else(crate::host::host_name);
+        Source::check_name(&node).map_err(|error| anyhow!("`node`: {error}"))?;
+        let is_followed = |name| self.service.iter().any(|service| service.name == name);
+        ensure!(
+            self.balancer_service.as_deref().is_none_or(is_followed),
+            "`balancer_service` names no service"
+        );
+        Ok(())
+    }
+
     pub fn places(&self) -> Places {
         let Self {
             state_dir,
