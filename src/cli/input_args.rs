@@ -1,4 +1,5 @@
-//! The input of the commands that learn from the past: logs with metrics, or a bare series.
+//! The input of the commands that learn from the past: logs with metrics, a bare series, or an
+//! aggregator's history.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 
+use super::history_args::HistoryArgs;
 use super::log_args::LogArgs;
 use super::output;
 use crate::input::csv::{Series, infer_capacity};
@@ -14,6 +16,8 @@ use crate::input::widen_if_sparse;
 use crate::types::Window;
 
 const MAX_CSV_BYTES: u64 = 512 << 20;
+/// More nodes of one group teach a model little that is new.
+const MAX_NODES: usize = 8;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Input", group(ArgGroup::new("input").required(true)))]
@@ -35,6 +39,8 @@ pub struct InputArgs {
     pub capacity: Option<f32>,
     #[command(flatten)]
     pub log_args: LogArgs,
+    #[command(flatten)]
+    history: HistoryArgs,
 }
 
 /// What a command learns from.
@@ -61,8 +67,37 @@ impl InputArgs {
         match (&self.series, &self.metrics) {
             (Some(series), _) => self.load_series(series),
             (None, Some(metrics)) => self.load_logs_with(metrics),
+            (None, None) if self.logs.is_empty() => Ok(self.load_history(1)?.remove(0)),
             (None, None) => self.load_logs_alone(),
         }
+    }
+
+    /// As [`Self::load`], but with several nodes of a group's history. Never empty.
+    pub fn load_nodes(&self) -> Result<Vec<Input>> {
+        match self.history.history.is_empty() {
+            true => Ok(vec![self.load()?]),
+            false => self.load_history(MAX_NODES),
+        }
+    }
+
+    fn load_history(&self, most_nodes: usize) -> Result<Vec<Input>> {
+        let mut inputs = Vec::new();
+        for (name, mut windows) in self.history.read(most_nodes)? {
+            let name = format!("{} on {}", name.service, name.node);
+            let stored = windows[0].seconds;
+            if let Some(seconds) = self.log_args.window {
+                ensure!(seconds % stored == 0, "--window {seconds} is no multiple of the history's {stored} s");
+                windows = Window::roll_up(&windows, seconds);
+            }
+            tracing::info!("read {} windows of {name}, from {}", windows.len(), windows[0].start);
+            let capacity = windows.iter().rev().find_map(|window| Some(window.cpu?.capacity));
+            inputs.push(Input {
+                name,
+                capacity_is_inferred: false,
+                ..self.input(Path::new(""), windows, capacity)
+            });
+        }
+        Ok(inputs)
     }
 
     fn load_series(&self, path: &Path) -> Result<Input> {

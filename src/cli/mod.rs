@@ -19,6 +19,7 @@ mod watch;
 mod whatif;
 
 pub mod daemon_args;
+pub mod history_args;
 pub mod input_args;
 pub mod log_args;
 pub mod output;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use super::input_args::InputArgs;
+use super::input_args::{Input, InputArgs};
 use super::output;
 use super::train_args::TrainArgs;
 use crate::models::predictors::TrainedCgp;
@@ -53,16 +53,16 @@ pub fn run(args: Args) -> Result<()> {
         .into_iter()
         .chain(&args.dot)
         .try_for_each(|path| draft(path).map(drop))?;
-    let input = args.input.load()?;
+    let inputs = args.input.load_nodes()?;
+    let (name, is_series) = (inputs[0].name.clone(), inputs[0].is_series);
     let options = TrainOptions {
         horizons: args.horizons,
         ..args.training.options()
     };
-    let histories = [NodeHistory {
-        windows: input.windows,
-    }];
+    let histories = inputs.into_iter().map(|Input { windows, .. }| NodeHistory { windows });
+    let histories: Vec<_> = histories.collect();
     let model = train(&histories, &options, &output::progress("training"));
-    let model = model.with_context(|| format!("cannot train on {}", input.name))?;
+    let model = model.with_context(|| format!("cannot train on {name}"))?;
     for horizon in options
         .horizons
         .iter()
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let report = Report {
         model: &model,
-        is_series: input.is_series,
+        is_series,
     };
     replace(&args.out, &model.to_bytes())?;
     if let Some(path) = &args.dot {

@@ -71,10 +71,11 @@ struct Json<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     let is_chained = args.chained || args.training.preset == Preset::Published;
-    let reads_stdin = args.input.logs.iter().any(|log| log == Path::new("-"));
+    let logs = &args.input.logs;
+    let has_files = !logs.is_empty() && logs.iter().all(|log| log != Path::new("-"));
     ensure!(
-        !(is_chained && reads_stdin),
-        "the chained models read the log twice, so it must be a file"
+        has_files || !is_chained,
+        "the chained models read the log twice, so they need --log with a file"
     );
     let mut input = args.input.load()?;
     ensure!(

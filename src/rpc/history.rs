@@ -1,5 +1,6 @@
 //! Reading an aggregator's history.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -86,22 +87,39 @@ impl History {
     }
 }
 
-/// The last `seconds` of each series in a group, which need not be named if it is the only one.
-pub async fn read_group(
-    remote: &Remote,
-    group: Option<&str>,
-    seconds: u32,
-) -> Result<Vec<(SeriesName, Vec<Window>)>> {
+/// Which of a group's series to read. A whole fleet's would not fit in memory.
+pub struct Selection<'a> {
+    /// It need not be named if it is the only one.
+    pub group: Option<&'a str>,
+    pub node: Option<&'a str>,
+    pub most_series: usize,
+    /// How much of each series' end.
+    pub seconds: u32,
+}
+
+/// Series that are still growing come first, and among them the longest. All have one width of window.
+pub async fn read_group(remote: &Remote, wanted: Selection<'_>) -> Result<Vec<(SeriesName, Vec<Window>)>> {
     let mut history = History::connect(remote).await?;
     let all = history.series(Filter::default()).await?;
-    let group = choose_group(all.iter().map(|series| series.name.group.as_str()), group)?;
+    let group = choose_group(all.iter().map(|series| series.name.group.as_str()), wanted.group)?;
+    let is_wanted = |SeriesName { group: own, node, .. }: &SeriesName| {
+        own == group && wanted.node.is_none_or(|wanted| wanted == node)
+    };
+    let mut chosen: Vec<_> = all.iter().filter(|series| is_wanted(&series.name)).collect();
+    let Some(newest) = chosen.iter().map(|series| series.newest).max() else {
+        bail!("group {group:?} has no node {:?}", wanted.node.unwrap_or_default());
+    };
+    let is_current = |series: &Series| newest.seconds_since(series.newest) < wanted.seconds.into();
+    chosen.sort_by_key(|series| Reverse((is_current(series), series.logged_seconds)));
+    let width = chosen[0].window_seconds;
+    chosen.retain(|series| series.window_seconds == width);
     let mut read = Vec::new();
-    for series in all.iter().filter(|series| series.name.group == group) {
-        let range = series.latest(seconds);
-        let timeline = history
-            .read(&series.name, Resolution::Windows, range)
-            .await?;
-        read.push((series.name.clone(), timeline.into_windows()?));
+    for series in chosen.into_iter().take(wanted.most_series) {
+        let range = series.latest(wanted.seconds);
+        let timeline = history.read(&series.name, Resolution::Windows, range).await?;
+        let mut windows = timeline.into_windows()?;
+        windows.retain(|window| window.seconds == width);
+        read.push((series.name.clone(), windows));
     }
     read.retain(|(_, windows)| !windows.is_empty());
     ensure!(
