@@ -52,5 +52,7 @@ impl HistoryArgs {
 fn seconds(text: &str) -> Result<u32, &'static str> {
     let span = text.parse::<SignedDuration>().ok();
     let seconds = span.and_then(|span| u32::try_from(span.as_secs()).ok());
-    seconds.filter(|&seconds| seconds > 0).ok_or("expected a length of time such as 90m or 24h")
+    seconds
+        .filter(|&seconds| seconds > 0)
+        .ok_or("expected a length of time such as 90m or 24h")
 }

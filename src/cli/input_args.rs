@@ -86,11 +86,21 @@ impl InputArgs {
             let name = format!("{} on {}", name.service, name.node);
             let stored = windows[0].seconds;
             if let Some(seconds) = self.log_args.window {
-                ensure!(seconds % stored == 0, "--window {seconds} is no multiple of the history's {stored} s");
+                ensure!(
+                    seconds % stored == 0,
+                    "--window {seconds} is no multiple of the history's {stored} s"
+                );
                 windows = Window::roll_up(&windows, seconds);
             }
-            tracing::info!("read {} windows of {name}, from {}", windows.len(), windows[0].start);
-            let capacity = windows.iter().rev().find_map(|window| Some(window.cpu?.capacity));
+            tracing::info!(
+                "read {} windows of {name}, from {}",
+                windows.len(),
+                windows[0].start
+            );
+            let capacity = windows
+                .iter()
+                .rev()
+                .find_map(|window| Some(window.cpu?.capacity));
             inputs.push(Input {
                 name,
                 capacity_is_inferred: false,

@@ -59,7 +59,9 @@ pub fn run(args: Args) -> Result<()> {
         horizons: args.horizons,
         ..args.training.options()
     };
-    let histories = inputs.into_iter().map(|Input { windows, .. }| NodeHistory { windows });
+    let histories = inputs
+        .into_iter()
+        .map(|Input { windows, .. }| NodeHistory { windows });
     let histories: Vec<_> = histories.collect();
     let model = train(&histories, &options, &output::progress("training"));
     let model = model.with_context(|| format!("cannot train on {name}"))?;

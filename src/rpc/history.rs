@@ -98,16 +98,30 @@ pub struct Selection<'a> {
 }
 
 /// Series that are still growing come first, and among them the longest. All have one width of window.
-pub async fn read_group(remote: &Remote, wanted: Selection<'_>) -> Result<Vec<(SeriesName, Vec<Window>)>> {
+pub async fn read_group(
+    remote: &Remote,
+    wanted: Selection<'_>,
+) -> Result<Vec<(SeriesName, Vec<Window>)>> {
     let mut history = History::connect(remote).await?;
     let all = history.series(Filter::default()).await?;
-    let group = choose_group(all.iter().map(|series| series.name.group.as_str()), wanted.group)?;
-    let is_wanted = |SeriesName { group: own, node, .. }: &SeriesName| {
+    let group = choose_group(
+        all.iter().map(|series| series.name.group.as_str()),
+        wanted.group,
+    )?;
+    let is_wanted = |SeriesName {
+                         group: own, node, ..
+                     }: &SeriesName| {
         own == group && wanted.node.is_none_or(|wanted| wanted == node)
     };
-    let mut chosen: Vec<_> = all.iter().filter(|series| is_wanted(&series.name)).collect();
+    let mut chosen: Vec<_> = all
+        .iter()
+        .filter(|series| is_wanted(&series.name))
+        .collect();
     let Some(newest) = chosen.iter().map(|series| series.newest).max() else {
-        bail!("group {group:?} has no node {:?}", wanted.node.unwrap_or_default());
+        bail!(
+            "group {group:?} has no node {:?}",
+            wanted.node.unwrap_or_default()
+        );
     };
     let is_current = |series: &Series| newest.seconds_since(series.newest) < wanted.seconds.into();
     chosen.sort_by_key(|series| Reverse((is_current(series), series.logged_seconds)));
@@ -116,7 +130,9 @@ pub async fn read_group(remote: &Remote, wanted: Selection<'_>) -> Result<Vec<(S
     let mut read = Vec::new();
     for series in chosen.into_iter().take(wanted.most_series) {
         let range = series.latest(wanted.seconds);
-        let timeline = history.read(&series.name, Resolution::Windows, range).await?;
+        let timeline = history
+            .read(&series.name, Resolution::Windows, range)
+            .await?;
         let mut windows = timeline.into_windows()?;
         windows.retain(|window| window.seconds == width);
         read.push((series.name.clone(), windows));
