@@ -52,7 +52,7 @@ impl history_server::History for HistoryService {
             groups,
         } = request.into_inner();
         let listed = |names: &[String], name: &String| names.is_empty() || names.contains(name);
-        let mut all = self.fleet.store.series().await.map_err(unavailable)?;
+        let mut all = self.fleet.store.series(None).await.map_err(unavailable)?;
         all.retain(|series| {
             let SeriesName {
                 group,

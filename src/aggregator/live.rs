@@ -15,6 +15,7 @@ use super::agents::{check_names, note_refusal};
 use super::groups::Plans;
 use super::roster::{Claim, Refusal};
 use crate::daemon;
+use crate::rpc::Filter;
 use crate::rpc::proto::{self, report_request::Message};
 use crate::rpc::server::Replies;
 use crate::rpc::tls::Peer;
@@ -36,6 +37,19 @@ struct Relayed {
     instance: String,
     #[prost(message, optional, tag = 2)]
     prediction: Option<proto::Prediction>,
+    /// Asks the others for their agents' newest predictions, which may not change for a minute.
+    #[prost(bool, tag = 3)]
+    has_started: bool,
+}
+
+impl Relayed {
+    fn of(instance: &str, prediction: proto::Prediction) -> Self {
+        Self { instance: instance.to_owned(), prediction: Some(prediction), has_started: false }
+    }
+
+    fn send(self, relay: &dyn Relay) {
+        relay.send(self.encode_to_vec().into());
+    }
 }
 
 struct Session {
@@ -157,16 +171,7 @@ impl Session {
         self.fleet.metrics.predictions.inc();
         self.check_times(&mut message, now);
         if let Some(relay) = &self.relay {
-            let instance = self.hello.instance.clone();
-            let prediction = Some(message.clone());
-            relay.send(
-                Relayed {
-                    instance,
-                    prediction,
-                }
-                .encode_to_vec()
-                .into(),
-            );
+            Relayed::of(&self.hello.instance, message.clone()).send(&**relay);
         }
         publish(&self.fleet, message.into(), now);
         Ok(())
@@ -259,12 +264,13 @@ pub async fn hear_replicas(fleet: &Fleet) -> Infallible {
     let Some(relay) = fleet.store.relay() else {
         return std::future::pending().await;
     };
+    Relayed { has_started: true, ..Relayed::default() }.send(&*relay);
     loop {
-        let Ok(Relayed {
-            instance,
-            prediction: Some(message),
-        }) = Relayed::decode(relay.receive().await)
-        else {
+        let Relayed { instance, prediction, has_started } = Relayed::decode(relay.receive().await).unwrap_or_default();
+        if has_started {
+            repeat_newest(fleet, &*relay);
+        }
+        let Some(message) = prediction else {
             continue;
         };
         let (prediction, now) = (Prediction::from(message), daemon::now());
@@ -283,6 +289,16 @@ pub async fn hear_replicas(fleet: &Fleet) -> Infallible {
         match admitted {
             Ok(()) => publish(fleet, prediction, now),
             Err(refusal) => note_refusal(fleet, &refusal.into()),
+        }
+    }
+}
+
+fn repeat_newest(fleet: &Fleet, relay: &dyn Relay) {
+    let newest = fleet.hub.latest(&Filter::everything());
+    let roster = fleet.roster();
+    for prediction in newest {
+        if let Some(instance) = roster.connected_instance(&prediction.source.node) {
+            Relayed::of(instance, proto::Prediction::new(&prediction, &[])).send(relay);
         }
     }
 }

@@ -152,7 +152,18 @@ impl Aggregator {
 }
 
 async fn open_store(config: &AggregatorConfig, state: &StateDir) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(Sqlite::open(state, config.history)?))
+    if config.nats.urls.is_empty() {
+        return Ok(Arc::new(Sqlite::open(state, config.history)?));
+    }
+    cfg_select! {
+        feature = "nats" => {
+            let store = crate::store::jetstream::JetStream::open(&config.nats, config.history);
+            Ok(Arc::new(store.await?))
+        }
+        _ => {
+            anyhow::bail!("this tailcast was built without its `nats` feature, so it cannot use NATS")
+        }
+    }
 }
 
 async fn grpc_routes(fleet: &Arc<Fleet>) -> Result<Routes> {

@@ -97,6 +97,12 @@ impl Roster {
             .is_some_and(|node| node.session == Some(session))
     }
 
+    /// `None` unless the node's agent is connected to this aggregator.
+    pub fn connected_instance(&self, node: &str) -> Option<&str> {
+        let node = self.nodes.get(node)?;
+        node.session.map(|_| &*node.instance)
+    }
+
     pub fn close_session(&mut self, node: &str, session: u64, now: Timestamp) {
         if let Some(node) = self
             .nodes

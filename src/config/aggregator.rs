@@ -10,6 +10,7 @@ use super::Places;
 use crate::models::{Device, Preset};
 use crate::rpc::Address;
 use crate::store::Retention;
+use crate::store::nats_config::NatsConfig;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +20,7 @@ pub struct AggregatorConfig {
     pub http: Option<Address>,
     pub tls: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
+    pub nats: NatsConfig,
     pub history: Retention,
     pub limits: Limits,
     pub training: TrainingConfig,
@@ -38,6 +40,7 @@ impl AggregatorConfig {
     }
 
     pub fn check(&self) -> Result<()> {
+        self.nats.check()?;
         let Self {
             history,
             limits,

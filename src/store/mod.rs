@@ -2,6 +2,9 @@
 
 pub mod batch;
 pub mod block;
+#[cfg(feature = "nats")]
+pub mod jetstream;
+pub mod nats_config;
 pub mod spool;
 pub mod sqlite;
 #[cfg(test)]
@@ -10,6 +13,7 @@ pub mod timeline;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -28,8 +32,9 @@ pub trait Store: Send + Sync {
     /// returns how many those were.
     async fn append(&self, shipment: Shipment) -> Result<usize>;
 
-    /// Every series with history, in no order. Called each second while a group is learning.
-    async fn series(&self) -> Result<Vec<Series>>;
+    /// Every series with history, or those of one group, in no order. Called each second for a
+    /// group that is learning.
+    async fn series(&self, group: Option<&str>) -> Result<Vec<Series>>;
 
     /// Blocks that between them hold each of the series' windows in the range exactly once, in no
     /// order. They may hold other windows too, and finer ones than were asked for.
@@ -147,6 +152,20 @@ pub struct Retention {
     pub rollup_days: u32,
     /// Past this size the oldest windows go early, and then the oldest rollups.
     pub megabytes: u32,
+}
+
+impl Retention {
+    pub fn windows(self) -> Duration {
+        Duration::from_hours(self.window_hours.into())
+    }
+
+    pub fn rollups(self) -> Duration {
+        Duration::from_hours(24 * u64::from(self.rollup_days))
+    }
+
+    pub fn bytes(self) -> u64 {
+        u64::from(self.megabytes) * 1_000_000
+    }
 }
 
 impl Default for Retention {

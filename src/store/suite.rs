@@ -125,7 +125,9 @@ async fn a_series_is_described(store: &dyn Store) {
             .await
             .unwrap();
     }
-    let all = store.series().await.unwrap();
+    assert_eq!(store.series(Some("*")).await.unwrap(), []);
+    let all = store.series(None).await.unwrap();
+    assert_eq!(store.series(Some("shop")).await.unwrap().len(), all.len());
     let found = all
         .iter()
         .find(|one| one.name == series("described"))

@@ -235,15 +235,12 @@ impl Manager<'_> {
         sights: &mut BTreeMap<String, Sight<'_>>,
         learning: &BTreeSet<String>,
     ) -> Result<()> {
-        for series in self.fleet.store.series().await? {
-            let name = &series.name.group;
-            let seconds = series.logged_seconds.try_into().unwrap_or(u32::MAX);
-            if let Some(sight) = sights
-                .get_mut(name)
-                .filter(|sight| learning.contains(name) && seconds > sight.history_seconds)
-            {
-                (sight.history_seconds, sight.history_window_seconds) =
-                    (seconds, Some(series.window_seconds));
+        for (name, sight) in sights.iter_mut().filter(|(name, _)| learning.contains(*name)) {
+            let all = self.fleet.store.series(Some(name)).await?;
+            let longest = all.iter().max_by_key(|series| series.logged_seconds);
+            if let Some(series) = longest.filter(|series| series.logged_seconds > 0) {
+                sight.history_seconds = series.logged_seconds.try_into().unwrap_or(u32::MAX);
+                sight.history_window_seconds = Some(series.window_seconds);
             }
         }
         Ok(())

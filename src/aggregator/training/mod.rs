@@ -116,7 +116,7 @@ async fn gather(fleet: &Fleet, order: &Order) -> Result<Vec<NodeInput>> {
     let config = &fleet.config.training;
     let mut nodes = Vec::new();
     for series in choose(
-        fleet.store.series().await?,
+        fleet.store.series(Some(&order.group)).await?,
         order,
         config.windows,
         config.nodes.get(),
@@ -141,7 +141,6 @@ async fn gather(fleet: &Fleet, order: &Order) -> Result<Vec<NodeInput>> {
 
 /// Live nodes if there are any, those with the most history first, and otherwise at random.
 fn choose(mut all: Vec<Series>, order: &Order, windows: u32, count: u32) -> Vec<Series> {
-    all.retain(|series| series.name.group == order.group);
     let is_live = |series: &Series| order.live_nodes.contains(&series.name.node);
     if all.iter().any(is_live) {
         all.retain(is_live);

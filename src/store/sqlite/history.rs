@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rusqlite::{Connection, OptionalExtension, Result, params};
+use rusqlite::{Connection, OptionalExtension, Result, params, params_from_iter};
 
 use crate::store::block::Block;
 use crate::store::{Parcel, Resolution, Series, SeriesName, Shipment};
@@ -85,11 +85,12 @@ pub fn insert(
     Ok(())
 }
 
-pub fn series(connection: &Connection) -> Result<Vec<Series>> {
-    let mut select = connection.prepare(
-        r#"SELECT "group", node, service, window_seconds, newest, logged_seconds FROM series"#,
-    )?;
-    let rows = select.query_map([], |row| {
+pub fn series(connection: &Connection, group: Option<String>) -> Result<Vec<Series>> {
+    let filter = group.as_ref().map_or("", |_| r#"WHERE "group" = ?"#);
+    let mut select = connection.prepare(&format!(
+        r#"SELECT "group", node, service, window_seconds, newest, logged_seconds FROM series {filter}"#
+    ))?;
+    let rows = select.query_map(params_from_iter(group), |row| {
         Ok(Series {
             name: SeriesName {
                 group: row.get(0)?,

@@ -111,8 +111,9 @@ impl Store for Sqlite {
         count.await?
     }
 
-    async fn series(&self) -> Result<Vec<Series>> {
-        self.read_history(history::series).await
+    async fn series(&self, group: Option<&str>) -> Result<Vec<Series>> {
+        let group = group.map(str::to_owned);
+        self.read_history(|c| history::series(c, group)).await
     }
 
     async fn read(

@@ -65,7 +65,7 @@ async fn windows_expire_first_and_a_series_goes_with_its_rollups() {
             requests(&store, "a", Resolution::Minutes).await,
             [(60, 5)][..minutes]
         );
-        assert_eq!(store.series().await.unwrap().len(), minutes);
+        assert_eq!(store.series(None).await.unwrap().len(), minutes);
     }
 }
 

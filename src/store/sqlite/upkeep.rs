@@ -17,8 +17,8 @@ const STEP_ROWS: u32 = 128;
 
 pub fn maintain(database: &Mutex<Database>, keep: Retention, now: Timestamp) -> Result<Usage> {
     // Expiry comes first: on a full disk it makes the room that compaction needs.
-    let windows_from = now.plus_seconds(-3600 * i64::from(keep.window_hours));
-    let minutes_from = now.plus_seconds(-86_400 * i64::from(keep.rollup_days));
+    let windows_from = now.plus_seconds(-keep.windows().as_secs().cast_signed());
+    let minutes_from = now.plus_seconds(-keep.rollups().as_secs().cast_signed());
     let delete =
         |table, before, rows| lock(database).with(|c| delete_oldest(c, table, before, rows));
     while delete("windows", windows_from, STEP_ROWS)? > 0 {}
@@ -27,7 +27,7 @@ pub fn maintain(database: &Mutex<Database>, keep: Retention, now: Timestamp) -> 
     let size = || lock(database).with(|connection| used_bytes(connection));
     let mut evicted_blocks = 0;
     for table in ["windows", "minutes"] {
-        while size()? > u64::from(keep.megabytes) * 1_000_000 {
+        while size()? > keep.bytes() {
             match delete(table, Timestamp::MAX, 4)? {
                 0 => break,
                 rows => evicted_blocks += rows as u64,
