@@ -1,17 +1,19 @@
 //! The `[control]` table.
 
-use std::net::SocketAddr;
+
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::Places;
 use crate::power::PolicySettings;
+use crate::rpc::Address;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ControlConfig {
     /// Where this node's agent listens.
-    pub agent: String,
+    pub agent: Address,
     /// Whose forecast steers, if the agent follows several services.
     pub service: Option<String>,
     pub levers: Vec<Lever>,
@@ -20,21 +22,30 @@ pub struct ControlConfig {
     /// For the `energy-preference` lever: what to ask for while load is low.
     pub energy_preference: String,
     /// Where to serve `/metrics`.
-    pub http: Option<SocketAddr>,
+    pub http: Option<Address>,
+pub tls: Option<PathBuf>,
+pub token_file: Option<PathBuf>,
     pub policy: PolicySettings,
 }
 
 impl Default for ControlConfig {
     fn default() -> Self {
         Self {
-            agent: "unix:/run/tailcast/agent.sock".into(),
+            agent: Address::Unix("/run/tailcast/agent.sock".into()),
             service: None,
             levers: Vec::new(),
             cgroup: None,
             energy_preference: "balance_power".into(),
-            http: None,
+            http: None, tls: None, token_file: None,
             policy: PolicySettings::default(),
         }
+    }
+}
+
+impl ControlConfig {
+    /// The state directory is no key, since settings are restored before the config is read.
+    pub fn places(&self) -> Places {
+        Places { http: self.http.clone(), tls: self.tls.clone(), token_file: self.token_file.clone(), ..Places::default() }
     }
 }
 

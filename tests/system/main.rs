@@ -11,4 +11,5 @@ mod fleet;
 mod following;
 mod integrations;
 mod nats;
+mod units;
 mod workload;

@@ -1,0 +1,104 @@
+//! What the controller reads from `/proc` for itself, so that its guards need no agent.
+
+use std::fs;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+
+use crate::host::{Roots, cpu_stall_seconds};
+use crate::power::CpuSet;
+
+/// `/proc`, or a copy of it.
+pub struct Proc(pub Roots);
+
+/// Counters whose growth tells how hard the serving CPUs work.
+pub struct Counters { pub at: Instant,
+    /// By CPU: ticks without work, and all ticks.
+    ticks: Vec<(u32, u64, u64)>,
+    /// `None` on a kernel without pressure accounting.
+    stall_seconds: Option<f64>,
+}
+
+impl Counters {
+    /// The share of time since `earlier` for which these CPUs had work.
+    pub fn busy(&self, earlier: &Self, cpus: &CpuSet) -> Option<f64> {
+        let (mut idle, mut all) = (0, 0);
+        for &(cpu, idle_now, all_now) in self.ticks.iter().filter(|ticks| cpus.contains(ticks.0)) {
+            let at = earlier.ticks.binary_search_by_key(&cpu, |ticks| ticks.0).ok()?;
+            idle += idle_now.saturating_sub(earlier.ticks[at].1);
+            all += all_now.saturating_sub(earlier.ticks[at].2);
+        }
+        (all > 0).then(|| all.saturating_sub(idle) as f64 / all as f64)
+    }
+
+    /// The share of time since `earlier` for which some task waited for a CPU.
+    pub fn pressure(&self, earlier: &Self) -> Option<f64> {
+        Some((self.stall_seconds? - earlier.stall_seconds?) / (self.at - earlier.at).as_secs_f64())
+    }
+
+    pub fn has_pressure(&self) -> bool {
+        self.stall_seconds.is_some()
+    }
+}
+
+impl Proc {
+    fn read(&self, path: &str) -> Result<String> {
+        let path = self.0.proc.join(path);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn boot_id(&self) -> Result<String> {
+        Ok(self.read("sys/kernel/random/boot_id")?.trim().to_owned())
+    }
+
+    pub fn counters(&self, at: Instant) -> Result<Counters> {
+        
+        Ok(Counters {
+            at,
+            ticks: self.read("stat")?.lines().filter_map(cpu_ticks).collect(),
+            stall_seconds: cpu_stall_seconds(&self.0).ok(),
+        })
+    }
+
+    /// Describes a user thread, of this cgroup or else of any, that may not run on all of `cpus`.
+    pub fn pinned_thread(&self, cpus: &CpuSet, cgroup: Option<&Path>) -> Result<Option<String>> {
+        // A copy of sysfs may list CPUs that this kernel lacks.
+        let running = self.counters(Instant::now())?.ticks.into_iter().map(|ticks| ticks.0);
+        let cpus = &cpus.intersection(&running.collect());
+        let processes = fs::read_dir(&self.0.proc).with_context(|| format!("cannot list {}", self.0.proc.display()))?;
+        // What cannot be read here has exited, or is no process.
+        let threads = processes.flatten().flat_map(|process| fs::read_dir(process.path().join("task")));
+        let mut threads = threads.flatten().flatten().map(|thread| thread.path());
+        Ok(threads.find_map(|thread| pinning(&thread, cpus, cgroup)))
+    }
+}
+
+/// procfs's own parser drops the CPU's number, which is needed once some are offline.
+fn cpu_ticks(line: &str) -> Option<(u32, u64, u64)> {
+    let mut fields = line.split_whitespace();
+    let cpu = fields.next()?.strip_prefix("cpu")?.parse().ok()?;
+    // Guest time, in the ninth and tenth fields, is already part of the first two.
+    let ticks: Vec<u64> = fields.take(8).flat_map(str::parse).collect();
+    let (idle, iowait) = (ticks.get(3)?, ticks.get(4)?);
+    Some((cpu, idle + iowait, ticks.iter().sum()))
+}
+
+fn pinning(thread: &Path, cpus: &CpuSet, cgroup: Option<&Path>) -> Option<String> {
+    let status = fs::read(thread.join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    // Kernel threads have no memory of their own, and hotplug looks after their pinning.
+    field("VmSize:")?;
+    let allowed: CpuSet = field("Cpus_allowed_list:")?.parse().ok()?;
+    let is_member = |cgroup: &Path| {
+        let groups = fs::read_to_string(thread.join("cgroup")).unwrap_or_default();
+        let mut unified = groups.lines().filter_map(|line| line.strip_prefix("0::/"));
+        unified.any(|own| Path::new(own).starts_with(cgroup))
+    };
+    if allowed.covers(cpus) || !cgroup.is_none_or(is_member) {
+        return None;
+    }
+    Some(format!("{:?} (pid {}) is pinned to CPUs {allowed}", field("Name:")?, field("Pid:")?))
+}
