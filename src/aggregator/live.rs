@@ -44,7 +44,11 @@ struct Relayed {
 
 impl Relayed {
     fn of(instance: &str, prediction: proto::Prediction) -> Self {
-        Self { instance: instance.to_owned(), prediction: Some(prediction), has_started: false }
+        Self {
+            instance: instance.to_owned(),
+            prediction: Some(prediction),
+            has_started: false,
+        }
     }
 
     fn send(self, relay: &dyn Relay) {
@@ -264,9 +268,17 @@ pub async fn hear_replicas(fleet: &Fleet) -> Infallible {
     let Some(relay) = fleet.store.relay() else {
         return std::future::pending().await;
     };
-    Relayed { has_started: true, ..Relayed::default() }.send(&*relay);
+    Relayed {
+        has_started: true,
+        ..Relayed::default()
+    }
+    .send(&*relay);
     loop {
-        let Relayed { instance, prediction, has_started } = Relayed::decode(relay.receive().await).unwrap_or_default();
+        let Relayed {
+            instance,
+            prediction,
+            has_started,
+        } = Relayed::decode(relay.receive().await).unwrap_or_default();
         if has_started {
             repeat_newest(fleet, &*relay);
         }

@@ -9,16 +9,20 @@ use crate::web::metrics::Metrics;
 ///
 /// Serves gRPC on 127.0.0.1:7450 and the dashboard on 127.0.0.1:7451, unless told otherwise.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:
+#[command(after_help = "Examples:
   tailcast aggregator --listen 0.0.0.0:7450 --tls /etc/tailcast/tls
-  tailcast aggregator --nats nats://127.0.0.1:4222"
-)]
+  tailcast aggregator --nats nats://127.0.0.1:4222")]
 pub struct Args {
     #[arg(long = aggregator::CHILD_FLAG, hide = true)]
     is_training_child: bool,
     /// Run as one of several replicas, which share these NATS JetStream servers instead of SQLite
-    #[arg(long, value_name = "URL", value_delimiter = ',', env = "TAILCAST_NATS", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        value_delimiter = ',',
+        env = "TAILCAST_NATS",
+        hide_env_values = true
+    )]
     nats: Vec<String>,
     #[command(flatten)]
     daemon: DaemonArgs,

@@ -55,7 +55,10 @@ pub struct Args {
 
 impl Args {
     fn config(&self) -> Result<ControlConfig> {
-        ensure!(self.daemon.listen.is_none(), "the controller serves no gRPC; --agent says where it subscribes");
+        ensure!(
+            self.daemon.listen.is_none(),
+            "the controller serves no gRPC; --agent says where it subscribes"
+        );
         let mut config = self.daemon.config()?.control;
         if !self.lever.is_empty() {
             config.levers = self.lever.clone();
@@ -63,7 +66,11 @@ impl Args {
         config.cgroup = self.cgroup.clone().or(config.cgroup);
         config.agent = self.agent.clone().unwrap_or(config.agent);
         config.service = self.service.clone().or(config.service);
-        ensure!(config.agent.is_local(), "{} is not on this machine, whose own agent must steer it", config.agent);
+        ensure!(
+            config.agent.is_local(),
+            "{} is not on this machine, whose own agent must steer it",
+            config.agent
+        );
         Ok(config)
     }
 
@@ -88,10 +95,19 @@ impl Args {
 
 pub fn run(args: Args) -> Result<()> {
     // The journal names its tree, which must not depend on the working directory.
-    let roots = Roots { sys: std::path::absolute(&args.sysfs_root)?, proc: args.procfs_root.clone() };
-    let state_dir = args.daemon.state_dir.clone().unwrap_or_else(|| StateDir::default_path("control"));
+    let roots = Roots {
+        sys: std::path::absolute(&args.sysfs_root)?,
+        proc: args.procfs_root.clone(),
+    };
+    let state_dir = args
+        .daemon
+        .state_dir
+        .clone()
+        .unwrap_or_else(|| StateDir::default_path("control"));
     // This comes before the config, so that a mistake there cannot keep cores parked.
-    let journal = (!args.dry_run).then(|| Journal::recover(&state_dir, &roots)).transpose()?;
+    let journal = (!args.dry_run)
+        .then(|| Journal::recover(&state_dir, &roots))
+        .transpose()?;
     if args.restore {
         return Ok(());
     }
@@ -103,7 +119,8 @@ pub fn run(args: Args) -> Result<()> {
         let metrics = Metrics::default();
         let mut server = None;
         if let Some(address) = &places.http {
-            let bound = Server::bind(address, places.tls.as_deref(), places.token_file.as_deref()).await?;
+            let bound =
+                Server::bind(address, places.tls.as_deref(), places.token_file.as_deref()).await?;
             tracing::info!("serving {}/metrics", bound.url());
             server = Some(bound);
         }
@@ -117,6 +134,9 @@ pub fn run(args: Args) -> Result<()> {
             }
         };
         daemon::report_ready();
-        control::run(controller, &config, stop, |now, decision| args.show(now, decision)).await
+        control::run(controller, &config, stop, |now, decision| {
+            args.show(now, decision)
+        })
+        .await
     })
 }

@@ -58,13 +58,20 @@ pub fn run(args: Args) -> Result<()> {
         limits_frequency: !args.no_frequency,
         peak_share: (!args.unscaled).then_some(args.peak),
         policy: Config::load(args.config.as_deref())?.control.policy,
-        power: PowerModel { base_watts: args.base_watts, cpu_watts: args.cpu_watts, busy_watts: args.busy_watts },
+        power: PowerModel {
+            base_watts: args.base_watts,
+            cpu_watts: args.cpu_watts,
+            busy_watts: args.busy_watts,
+        },
     };
     let input = args.input.load()?;
     let simulation = simulate(&input.windows, &scenario, output::progress("simulating"))?;
     if let Some(path) = &args.report {
-        std::fs::write(path, report::simulate::page(&input.name, &scenario, &simulation))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        std::fs::write(
+            path,
+            report::simulate::page(&input.name, &scenario, &simulation),
+        )
+        .with_context(|| format!("cannot write {}", path.display()))?;
     }
     if args.json {
         return output::json(&serde_json::json!({
@@ -77,15 +84,24 @@ pub fn run(args: Args) -> Result<()> {
         }));
     }
     tracing::info!("{}", report::simulate::assumptions(&scenario, &simulation));
-    Ok(output::table(&report::simulate::COLUMNS, &simulation.outcomes().map(report::simulate::row))?)
+    Ok(output::table(
+        &report::simulate::COLUMNS,
+        &simulation.outcomes().map(report::simulate::row),
+    )?)
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text.parse().ok().filter(|share| (0.001..=10.0).contains(share));
+    let share = text
+        .parse()
+        .ok()
+        .filter(|share| (0.001..=10.0).contains(share));
     share.ok_or("expected a share from 0.001 to 10, such as 0.8")
 }
 
 fn watts(text: &str) -> Result<f64, &'static str> {
-    let watts = text.parse().ok().filter(|watts| (0.0..=1e6).contains(watts));
+    let watts = text
+        .parse()
+        .ok()
+        .filter(|watts| (0.0..=1e6).contains(watts));
     watts.ok_or("expected a number from 0 to 1000000")
 }

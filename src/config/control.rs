@@ -1,6 +1,5 @@
 //! The `[control]` table.
 
-
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -23,8 +22,8 @@ pub struct ControlConfig {
     pub energy_preference: String,
     /// Where to serve `/metrics`.
     pub http: Option<Address>,
-pub tls: Option<PathBuf>,
-pub token_file: Option<PathBuf>,
+    pub tls: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
     pub policy: PolicySettings,
 }
 
@@ -36,7 +35,9 @@ impl Default for ControlConfig {
             levers: Vec::new(),
             cgroup: None,
             energy_preference: "balance_power".into(),
-            http: None, tls: None, token_file: None,
+            http: None,
+            tls: None,
+            token_file: None,
             policy: PolicySettings::default(),
         }
     }
@@ -45,7 +46,12 @@ impl Default for ControlConfig {
 impl ControlConfig {
     /// The state directory is no key, since settings are restored before the config is read.
     pub fn places(&self) -> Places {
-        Places { http: self.http.clone(), tls: self.tls.clone(), token_file: self.token_file.clone(), ..Places::default() }
+        Places {
+            http: self.http.clone(),
+            tls: self.tls.clone(),
+            token_file: self.token_file.clone(),
+            ..Places::default()
+        }
     }
 }
 

@@ -38,7 +38,12 @@ pub struct Controller {
 
 impl Controller {
     /// Without a journal it is a dry run, which writes nothing.
-    pub fn new(config: &ControlConfig, roots: &Roots, journal: Option<Journal>, metrics: &Metrics) -> Result<Self> {
+    pub fn new(
+        config: &ControlConfig,
+        roots: &Roots,
+        journal: Option<Journal>,
+        metrics: &Metrics,
+    ) -> Result<Self> {
         let (sysfs, proc) = (Tree(roots.sys.clone()), Proc(roots.clone()));
         let mut config = config.clone();
         if config.levers.is_empty() && journal.is_none() {
@@ -54,7 +59,9 @@ impl Controller {
         let policy = Policy::new(config.policy.clone(), &topology)?;
         let counters = proc.counters(Instant::now())?;
         if !counters.has_pressure() {
-            tracing::warn!("this kernel reports no CPU pressure, so that guard is off; boot with psi=1 for it");
+            tracing::warn!(
+                "this kernel reports no CPU pressure, so that guard is off; boot with psi=1 for it"
+            );
         }
         if config.levers.contains(&Lever::Hotplug) {
             tracing::warn!(
@@ -67,7 +74,9 @@ impl Controller {
             Vec::new()
         });
         Ok(Self {
-            custody: journal.map(|journal| Custody::take(journal, levers, &sysfs)).transpose()?,
+            custody: journal
+                .map(|journal| Custody::take(journal, levers, &sysfs))
+                .transpose()?,
             memory: policy.start(),
             plan: policy.envelope().full(),
             metrics: ControlMetrics::new(metrics),
@@ -92,17 +101,28 @@ impl Controller {
     }
 
     /// `None` once the controller has stood down.
-    pub fn step(&mut self, prediction: Option<&Prediction>, now: Timestamp, instant: Instant) -> Result<Option<Decision>> {
+    pub fn step(
+        &mut self,
+        prediction: Option<&Prediction>,
+        now: Timestamp,
+        instant: Instant,
+    ) -> Result<Option<Decision>> {
         if instant >= self.next_look() {
             self.look(instant)?;
         }
-        let signals = Signals { now, prediction, busy: self.busy, pressure: self.pressure };
+        let signals = Signals {
+            now,
+            prediction,
+            busy: self.busy,
+            pressure: self.pressure,
+        };
         let (decision, memory) = self.policy.decide(self.memory, signals);
         self.memory = memory;
         if let Some(custody) = &mut self.custody {
             custody.steer(&decision.plan, &self.sysfs, &self.proc, instant);
             if custody.has_stood_down() {
-                self.metrics.stand_down(self.topology.cpus(usize::MAX).count());
+                self.metrics
+                    .stand_down(self.topology.cpus(usize::MAX).count());
                 return Ok(None);
             }
         }
@@ -118,7 +138,11 @@ impl Controller {
 
     fn look(&mut self, instant: Instant) -> Result<()> {
         let counters = self.proc.counters(instant)?;
-        let serving = self.topology.cpus(if self.is_dry_run() { usize::MAX } else { self.plan.cores });
+        let serving = self.topology.cpus(if self.is_dry_run() {
+            usize::MAX
+        } else {
+            self.plan.cores
+        });
         self.busy = counters.busy(&self.counters, &serving);
         self.pressure = counters.pressure(&self.counters);
         self.counters = counters;
@@ -133,19 +157,28 @@ impl Controller {
 
     /// Restores the original settings.
     pub fn finish(self) -> Result<()> {
-        self.custody.map_or(Ok(()), |custody| custody.give_back(&self.sysfs, Instant::now()))
+        self.custody.map_or(Ok(()), |custody| {
+            custody.give_back(&self.sysfs, Instant::now())
+        })
     }
 }
 
 /// What a dry run previews when no lever is chosen.
 fn levers_on_offer(config: &ControlConfig, sysfs: &Tree, proc: &Proc) -> Vec<Lever> {
     let is_on_offer = |&(lever, name): &(Lever, &str)| {
-        let alone = ControlConfig { levers: vec![lever], ..config.clone() };
+        let alone = ControlConfig {
+            levers: vec![lever],
+            ..config.clone()
+        };
         Levers::discover(&alone, sysfs, proc)
             .inspect(|_| tracing::info!("previewing the {name} lever"))
             .inspect_err(|error| tracing::info!("not previewing the {name} lever: {error:#}"))
             .is_ok()
     };
     let levers = [(Lever::Frequency, "frequency"), (Lever::Hotplug, "hotplug")];
-    levers.into_iter().filter(is_on_offer).map(|(lever, _)| lever).collect()
+    levers
+        .into_iter()
+        .filter(is_on_offer)
+        .map(|(lever, _)| lever)
+        .collect()
 }

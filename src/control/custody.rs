@@ -23,7 +23,12 @@ impl Custody {
         let originals = levers.originals();
         let on_record = originals.len();
         journal.save(sysfs, originals)?;
-        Ok(Self { journal, levers, stood_down: false, on_record })
+        Ok(Self {
+            journal,
+            levers,
+            stood_down: false,
+            on_record,
+        })
     }
 
     pub fn has_stood_down(&self) -> bool {
@@ -37,7 +42,9 @@ impl Custody {
             let steered = self.levers.verify(sysfs, now);
             let steered = steered.and_then(|()| self.levers.apply(plan, sysfs, proc));
             let Err(error) = steered else { return };
-            tracing::error!("standing down until restarted, and restoring the original settings: {error:#}");
+            tracing::error!(
+                "standing down until restarted, and restoring the original settings: {error:#}"
+            );
             self.stood_down = true;
         }
         if let Err(error) = self.release(sysfs, now) {
@@ -58,7 +65,9 @@ impl Custody {
     fn release(&mut self, sysfs: &dyn Sysfs, now: Instant) -> Result<()> {
         let (owed, errors): (Vec<_>, Vec<_>) = self.levers.release(sysfs, now).into_iter().unzip();
         if owed.len() != self.on_record {
-            errors.iter().for_each(|error| tracing::error!("not restored yet: {error:#}"));
+            errors
+                .iter()
+                .for_each(|error| tracing::error!("not restored yet: {error:#}"));
             self.on_record = owed.len();
             self.journal.save(sysfs, owed)?;
         }

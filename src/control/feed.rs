@@ -20,13 +20,23 @@ pub struct Feed {
 
 impl Feed {
     pub fn subscribe(config: &ControlConfig) -> Self {
-        let remote = Remote { addresses: vec![config.agent.clone()], tls: None };
-        let filter = Filter { services: config.service.iter().cloned().collect(), ..Filter::default() };
+        let remote = Remote {
+            addresses: vec![config.agent.clone()],
+            tls: None,
+        };
+        let filter = Filter {
+            services: config.service.iter().cloned().collect(),
+            ..Filter::default()
+        };
         // A stream keeps its place in a connection attempt when a look at the machine interrupts.
         let stream = stream::unfold(client::subscribe(remote, filter), async |mut subscriber| {
             Some((subscriber.next().await, subscriber))
         });
-        Self { stream: stream.boxed_local(), latest: BTreeMap::new(), trouble: Trouble::default() }
+        Self {
+            stream: stream.boxed_local(),
+            latest: BTreeMap::new(),
+            trouble: Trouble::default(),
+        }
     }
 
     /// Waits for a prediction, or for the loss of the agent. Safe to cancel.
@@ -35,7 +45,8 @@ impl Feed {
             Ok(prediction) => self.receive(prediction),
             Err(error) => {
                 self.latest.clear();
-                self.trouble.report(format!("{error:#}; keeping full capacity and trying again"));
+                self.trouble
+                    .report(format!("{error:#}; keeping full capacity and trying again"));
             }
         }
     }
@@ -47,7 +58,11 @@ impl Feed {
         if self.latest.len() == 1 {
             return self.trouble.clear("receiving predictions");
         }
-        let names: Vec<&str> = self.latest.keys().map(|source| source.service.as_str()).collect();
+        let names: Vec<&str> = self
+            .latest
+            .keys()
+            .map(|source| source.service.as_str())
+            .collect();
         self.trouble.report(format!(
             "the agent follows several services ({}); choose one with control.service or --service",
             names.join(", ")
@@ -56,6 +71,9 @@ impl Feed {
 
     /// `None` also while it is unclear whose prediction should steer.
     pub fn prediction(&self) -> Option<&Prediction> {
-        self.latest.values().next().filter(|_| self.latest.len() == 1)
+        self.latest
+            .values()
+            .next()
+            .filter(|_| self.latest.len() == 1)
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result,  ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::proc::Proc;
@@ -53,7 +53,9 @@ impl Journal {
         };
         let restored = journal.restore(&Tree(roots.sys.clone()))?;
         if restored > 0 {
-            tracing::info!("restored {restored} of the settings that an earlier controller changed");
+            tracing::info!(
+                "restored {restored} of the settings that an earlier controller changed"
+            );
         }
         Ok(journal)
     }
@@ -65,8 +67,15 @@ impl Journal {
             sysfs_root: sysfs.root().to_owned(),
             settings,
         };
-        let saved = self.state.replace(FILE_NAME, &serde_json::to_vec_pretty(&record)?);
-        saved.with_context(|| format!("cannot save the original settings to {}", self.path.display()))
+        let saved = self
+            .state
+            .replace(FILE_NAME, &serde_json::to_vec_pretty(&record)?);
+        saved.with_context(|| {
+            format!(
+                "cannot save the original settings to {}",
+                self.path.display()
+            )
+        })
     }
 
     /// Puts back whatever is on record, and returns how many settings had changed. One refusal
@@ -75,7 +84,8 @@ impl Journal {
         let name = self.path.display();
         let Some(record) = self.load().with_context(|| {
             format!("cannot read {name}; check the CPUs' settings by hand, then remove it")
-        })? else {
+        })?
+        else {
             return Ok(0);
         };
         let mut restored = 0;
@@ -98,7 +108,10 @@ impl Journal {
             bytes => bytes?,
         };
         let Header { version } = serde_json::from_slice(&bytes)?;
-        ensure!(version == VERSION, "it has format {version}, and this tailcast reads {VERSION}");
+        ensure!(
+            version == VERSION,
+            "it has format {version}, and this tailcast reads {VERSION}"
+        );
         Ok(Some(serde_json::from_slice(&bytes)?))
     }
 }
@@ -116,6 +129,10 @@ fn put_back(sysfs: &dyn Sysfs, settings: &[Original]) -> Result<usize> {
             Err(_) => {}
         }
     }
-    ensure!(refusals.is_empty(), "some settings are not restored: {}", refusals.join("; "));
+    ensure!(
+        refusals.is_empty(),
+        "some settings are not restored: {}",
+        refusals.join("; ")
+    );
     Ok(restored)
 }

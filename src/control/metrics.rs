@@ -25,15 +25,29 @@ impl ControlMetrics {
             decisions: metrics.add("control_decisions", "Decisions of the power policy"),
             transitions: metrics.add("control_transitions", "Decisions that changed the plan"),
             cpus: metrics.add("control_cpus", "CPUs that serve under the plan"),
-            frequency: metrics.add("control_frequency_limit_ratio", "The plan's frequency limit, as a share of the highest"),
-            peak: metrics.add("control_peak_cpus", "The load provided for; NaN while forecasts are not relied on"),
-            stood_down: metrics.add("control_stood_down", "1 once the controller has let go of the machine"),
-            joules: metrics.add("control_energy_joules", "Energy used by each processor package, from RAPL"),
+            frequency: metrics.add(
+                "control_frequency_limit_ratio",
+                "The plan's frequency limit, as a share of the highest",
+            ),
+            peak: metrics.add(
+                "control_peak_cpus",
+                "The load provided for; NaN while forecasts are not relied on",
+            ),
+            stood_down: metrics.add(
+                "control_stood_down",
+                "1 once the controller has let go of the machine",
+            ),
+            joules: metrics.add(
+                "control_energy_joules",
+                "Energy used by each processor package, from RAPL",
+            ),
         }
     }
 
     pub fn record(&self, decision: &Decision, is_transition: bool) {
-        self.decisions.get_or_create(&[("reason", decision.reason.name())]).inc();
+        self.decisions
+            .get_or_create(&[("reason", decision.reason.name())])
+            .inc();
         self.transitions.inc_by(is_transition.into());
         self.cpus.set(decision.plan.cpus.into());
         self.frequency.set(decision.plan.frequency);
@@ -48,6 +62,8 @@ impl ControlMetrics {
     }
 
     pub fn add_joules(&self, package: &str, joules: f64) {
-        self.joules.get_or_create(&[("package", package.to_owned())]).inc_by(joules);
+        self.joules
+            .get_or_create(&[("package", package.to_owned())])
+            .inc_by(joules);
     }
 }

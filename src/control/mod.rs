@@ -44,8 +44,13 @@ pub async fn run(
             };
             let now = daemon::now();
             if let Some(decision) = controller.step(feed.prediction(), now, Instant::now())? {
-                let gist = Some((decision.plan, decision.reason.is_doubt().then_some(decision.reason)));
-                if gist != last || (is_prediction && decision.peak.is_some() && controller.is_dry_run()) {
+                let gist = Some((
+                    decision.plan,
+                    decision.reason.is_doubt().then_some(decision.reason),
+                ));
+                if gist != last
+                    || (is_prediction && decision.peak.is_some() && controller.is_dry_run())
+                {
                     show(now, &decision)?;
                 }
                 last = gist;

@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-
 use crate::host::{Roots, cpu_stall_seconds};
 use crate::power::CpuSet;
 
@@ -14,7 +13,8 @@ use crate::power::CpuSet;
 pub struct Proc(pub Roots);
 
 /// Counters whose growth tells how hard the serving CPUs work.
-pub struct Counters { pub at: Instant,
+pub struct Counters {
+    pub at: Instant,
     /// By CPU: ticks without work, and all ticks.
     ticks: Vec<(u32, u64, u64)>,
     /// `None` on a kernel without pressure accounting.
@@ -26,7 +26,10 @@ impl Counters {
     pub fn busy(&self, earlier: &Self, cpus: &CpuSet) -> Option<f64> {
         let (mut idle, mut all) = (0, 0);
         for &(cpu, idle_now, all_now) in self.ticks.iter().filter(|ticks| cpus.contains(ticks.0)) {
-            let at = earlier.ticks.binary_search_by_key(&cpu, |ticks| ticks.0).ok()?;
+            let at = earlier
+                .ticks
+                .binary_search_by_key(&cpu, |ticks| ticks.0)
+                .ok()?;
             idle += idle_now.saturating_sub(earlier.ticks[at].1);
             all += all_now.saturating_sub(earlier.ticks[at].2);
         }
@@ -54,7 +57,6 @@ impl Proc {
     }
 
     pub fn counters(&self, at: Instant) -> Result<Counters> {
-        
         Ok(Counters {
             at,
             ticks: self.read("stat")?.lines().filter_map(cpu_ticks).collect(),
@@ -65,11 +67,18 @@ impl Proc {
     /// Describes a user thread, of this cgroup or else of any, that may not run on all of `cpus`.
     pub fn pinned_thread(&self, cpus: &CpuSet, cgroup: Option<&Path>) -> Result<Option<String>> {
         // A copy of sysfs may list CPUs that this kernel lacks.
-        let running = self.counters(Instant::now())?.ticks.into_iter().map(|ticks| ticks.0);
+        let running = self
+            .counters(Instant::now())?
+            .ticks
+            .into_iter()
+            .map(|ticks| ticks.0);
         let cpus = &cpus.intersection(&running.collect());
-        let processes = fs::read_dir(&self.0.proc).with_context(|| format!("cannot list {}", self.0.proc.display()))?;
+        let processes = fs::read_dir(&self.0.proc)
+            .with_context(|| format!("cannot list {}", self.0.proc.display()))?;
         // What cannot be read here has exited, or is no process.
-        let threads = processes.flatten().flat_map(|process| fs::read_dir(process.path().join("task")));
+        let threads = processes
+            .flatten()
+            .flat_map(|process| fs::read_dir(process.path().join("task")));
         let mut threads = threads.flatten().flatten().map(|thread| thread.path());
         Ok(threads.find_map(|thread| pinning(&thread, cpus, cgroup)))
     }
@@ -88,7 +97,12 @@ fn cpu_ticks(line: &str) -> Option<(u32, u64, u64)> {
 fn pinning(thread: &Path, cpus: &CpuSet, cgroup: Option<&Path>) -> Option<String> {
     let status = fs::read(thread.join("status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let field = |name| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+            .map(str::trim)
+    };
     // Kernel threads have no memory of their own, and hotplug looks after their pinning.
     field("VmSize:")?;
     let allowed: CpuSet = field("Cpus_allowed_list:")?.parse().ok()?;
@@ -100,5 +114,9 @@ fn pinning(thread: &Path, cpus: &CpuSet, cgroup: Option<&Path>) -> Option<String
     if allowed.covers(cpus) || !cgroup.is_none_or(is_member) {
         return None;
     }
-    Some(format!("{:?} (pid {}) is pinned to CPUs {allowed}", field("Name:")?, field("Pid:")?))
+    Some(format!(
+        "{:?} (pid {}) is pinned to CPUs {allowed}",
+        field("Name:")?,
+        field("Pid:")?
+    ))
 }

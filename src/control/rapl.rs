@@ -36,7 +36,10 @@ impl Package {
     pub fn joules(&mut self, sysfs: &dyn Sysfs) -> Result<f64> {
         let now: u64 = sysfs.read(&self.counter)?;
         let last = std::mem::replace(&mut self.last_microjoules, now);
-        let wrapped = self.range_microjoules.saturating_sub(last).saturating_add(now);
+        let wrapped = self
+            .range_microjoules
+            .saturating_sub(last)
+            .saturating_add(now);
         Ok(now.checked_sub(last).unwrap_or(wrapped) as f64 / 1e6)
     }
 }

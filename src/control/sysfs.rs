@@ -33,7 +33,10 @@ impl Sysfs for Tree {
 
     /// The kernel parses each write on its own, so the value goes in one.
     fn set(&self, path: &Path, value: &str) -> io::Result<()> {
-        let mut file = File::options().write(true).truncate(true).open(self.0.join(path))?;
+        let mut file = File::options()
+            .write(true)
+            .truncate(true)
+            .open(self.0.join(path))?;
         file.write_all(format!("{value}\n").as_bytes())
     }
 }
@@ -68,9 +71,19 @@ impl dyn Sysfs + '_ {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.with_context(|| format!("cannot list {}", self.name(directory)))?,
         };
-        let number = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok();
+        let number = |entry: fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix(prefix)?
+                .parse()
+                .ok()
+        };
         let mut numbers: Vec<u32> = entries.flatten().filter_map(number).collect();
         numbers.sort_unstable();
-        Ok(numbers.iter().map(|number| directory.join(format!("{prefix}{number}"))).collect())
+        Ok(numbers
+            .iter()
+            .map(|number| directory.join(format!("{prefix}{number}")))
+            .collect())
     }
 }

@@ -103,7 +103,12 @@ impl fmt::Display for Decision {
         if let Some(peak) = self.peak {
             write!(f, ", peak {peak:.2}")?;
         }
-        write!(f, " ({}: {})", self.reason.name(), self.reason.explanation())
+        write!(
+            f,
+            " ({}: {})",
+            self.reason.name(),
+            self.reason.explanation()
+        )
     }
 }
 

@@ -56,12 +56,12 @@ impl Input {
         outlook.observed[Target::Cpu] = self.used;
         outlook.observed[Target::LatencyP99] = self.latency;
         Some(Prediction {
-            
             window_start: end.plus_seconds(-1),
             window_seconds: 1,
             expires: end.plus_seconds(LIFETIME_SECONDS),
             state: self.state,
-            outlook, ..Prediction::default()
+            outlook,
+            ..Prediction::default()
         })
     }
 

@@ -38,8 +38,7 @@ impl Default for Scenario {
 }
 
 impl Scenario {
-pub const PEAK_SHARE: f64 = 0.8;
-
+    pub const PEAK_SHARE: f64 = 0.8;
 
     fn topology(&self) -> Topology {
         Topology {
@@ -104,8 +103,11 @@ pub fn simulate(
     progress: impl Fn(f64),
 ) -> Result<Simulation> {
     let policy = Policy::new(scenario.policy.clone(), &scenario.topology())?;
-    ensure!(scenario.power.watts(1.0, 1.0, 0.0) > 0.0, "the power model must give an idle machine more than 0 W");
-let trace = Trace::new(windows, scenario)?;
+    ensure!(
+        scenario.power.watts(1.0, 1.0, 0.0) > 0.0,
+        "the power model must give an idle machine more than 0 W"
+    );
+    let trace = Trace::new(windows, scenario)?;
     let rig = Rig {
         scenario,
         policy,
@@ -341,7 +343,6 @@ impl Rig<'_> {
 
 fn publish(window: &Window, outlook: Outlook, is_warm: bool) -> Prediction {
     Prediction {
-        
         window_start: window.start,
         window_seconds: window.seconds,
         expires: window.end().plus_seconds(window.seconds.into()),
@@ -350,7 +351,8 @@ fn publish(window: &Window, outlook: Outlook, is_warm: bool) -> Prediction {
         } else {
             State::WarmingUp
         },
-        outlook, ..Prediction::default()
+        outlook,
+        ..Prediction::default()
     }
 }
 

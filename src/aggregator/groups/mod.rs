@@ -235,7 +235,10 @@ impl Manager<'_> {
         sights: &mut BTreeMap<String, Sight<'_>>,
         learning: &BTreeSet<String>,
     ) -> Result<()> {
-        for (name, sight) in sights.iter_mut().filter(|(name, _)| learning.contains(*name)) {
+        for (name, sight) in sights
+            .iter_mut()
+            .filter(|(name, _)| learning.contains(*name))
+        {
             let all = self.fleet.store.series(Some(name)).await?;
             let longest = all.iter().max_by_key(|series| series.logged_seconds);
             if let Some(series) = longest.filter(|series| series.logged_seconds > 0) {

@@ -21,7 +21,11 @@ pub fn online(sysfs: &dyn Sysfs) -> Result<CpuSet> {
 }
 
 /// These CPUs as whole cores, those that cannot be parked first.
-pub fn topology(sysfs: &dyn Sysfs, cpus: &CpuSet, can_park: impl Fn(u32) -> bool) -> Result<Topology> {
+pub fn topology(
+    sysfs: &dyn Sysfs,
+    cpus: &CpuSet,
+    can_park: impl Fn(u32) -> bool,
+) -> Result<Topology> {
     let mut cores = BTreeSet::new();
     for cpu in cpus.iter() {
         let siblings: CpuSet = sysfs.read(cpu_file(cpu, "topology/thread_siblings_list"))?;
@@ -29,9 +33,17 @@ pub fn topology(sysfs: &dyn Sysfs, cpus: &CpuSet, can_park: impl Fn(u32) -> bool
         let can_park = core.iter().all(&can_park);
         cores.insert((can_park, core));
     }
-    ensure!(!cores.is_empty(), "{} lists no CPU to manage", sysfs.root().display());
+    ensure!(
+        !cores.is_empty(),
+        "{} lists no CPU to manage",
+        sysfs.root().display()
+    );
     Ok(Topology {
-        fixed_cores: cores.iter().filter(|(can_park, _)| !can_park).count().max(1),
+        fixed_cores: cores
+            .iter()
+            .filter(|(can_park, _)| !can_park)
+            .count()
+            .max(1),
         cores: cores.into_iter().map(|(_, core)| core).collect(),
         frequency: None,
     })
@@ -44,16 +56,25 @@ pub fn hotplug(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, Topology)> {
     );
     let can_park = |cpu| cpu != 0 && sysfs.has(cpu_file(cpu, "online"));
     let topology = topology(sysfs, &online(sysfs)?, can_park)?;
-    let parkable = topology.cores[topology.fixed_cores..].iter().flat_map(CpuSet::iter);
+    let parkable = topology.cores[topology.fixed_cores..]
+        .iter()
+        .flat_map(CpuSet::iter);
     let knobs = parkable.map(|cpu| Knob::new(sysfs, cpu_file(cpu, "online"), Kind::Online { cpu }));
     let knobs = knobs.collect::<Result<Vec<_>>>()?;
-    ensure!(!knobs.is_empty(), "this machine has no core that can be taken offline");
+    ensure!(
+        !knobs.is_empty(),
+        "this machine has no core that can be taken offline"
+    );
     Ok((knobs, topology))
 }
 
 pub fn cpuset(sysfs: &dyn Sysfs, cgroup: &Path) -> Result<(Vec<Knob>, Topology)> {
     let directory = Path::new(CGROUP_DIRECTORY).join(cgroup);
-    ensure!(sysfs.has(&directory), "there is no cgroup at {}; is the service running?", sysfs.name(&directory));
+    ensure!(
+        sysfs.has(&directory),
+        "there is no cgroup at {}; is the service running?",
+        sysfs.name(&directory)
+    );
     let path = directory.join("cpuset.cpus");
     ensure!(
         sysfs.has(&path),

@@ -23,7 +23,11 @@ pub fn describe_cpufreq(sysfs_root: &Path) -> Result<String> {
         text("scaling_governor")?,
         ghz("cpuinfo_min_freq")?,
         ghz("cpuinfo_max_freq")?,
-        if sysfs.has(policy.join(PREFERENCE)) { "with" } else { "without" },
+        if sysfs.has(policy.join(PREFERENCE)) {
+            "with"
+        } else {
+            "without"
+        },
     ))
 }
 
@@ -77,9 +81,13 @@ pub fn limits(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, RangeInclusive<f64>)> {
 }
 
 fn limit_range(sysfs: &dyn Sysfs, policy: &Path) -> Result<LimitRange> {
-    let table = sysfs.get(&policy.join("scaling_available_frequencies")).unwrap_or_default();
+    let table = sysfs
+        .get(&policy.join("scaling_available_frequencies"))
+        .unwrap_or_default();
     Ok(LimitRange {
-        hardware_max: sysfs.read::<std::num::NonZeroU64>(policy.join("cpuinfo_max_freq"))?.get(),
+        hardware_max: sysfs
+            .read::<std::num::NonZeroU64>(policy.join("cpuinfo_max_freq"))?
+            .get(),
         lowest: sysfs.read(policy.join("scaling_min_freq"))?,
         highest: sysfs.read(policy.join("scaling_max_freq"))?,
         table: table.split_whitespace().flat_map(str::parse).collect(),
@@ -103,13 +111,19 @@ pub fn preferences(sysfs: &dyn Sysfs, efficient: &str) -> Result<Vec<Knob>> {
         );
         let choices = text("energy_performance_available_preferences")?;
         // `default` reads back as another name, which would look like another tool's change.
-        let choices: Vec<&str> = choices.split_whitespace().filter(|&name| name != "default").collect();
+        let choices: Vec<&str> = choices
+            .split_whitespace()
+            .filter(|&name| name != "default")
+            .collect();
         ensure!(
             choices.contains(&efficient),
             "control.energy_preference is {efficient:?}, but the choices are {}",
             choices.join(", ")
         );
-        let kind = Kind::EnergyPreference { cpus, efficient: efficient.to_owned() };
+        let kind = Kind::EnergyPreference {
+            cpus,
+            efficient: efficient.to_owned(),
+        };
         Knob::new(sysfs, policy.join(PREFERENCE), kind)
     };
     policies(sysfs)?.into_iter().map(knob).collect()

@@ -57,8 +57,17 @@ pub struct Knob {
 impl Knob {
     pub fn new(sysfs: &dyn Sysfs, path: PathBuf, kind: Kind) -> Result<Self> {
         let found: String = sysfs.read(&path)?;
-        let original = Original { path, value: found.clone() };
-        Ok(Self { kind, original, found, ours: None, written_at: None })
+        let original = Original {
+            path,
+            value: found.clone(),
+        };
+        Ok(Self {
+            kind,
+            original,
+            found,
+            ours: None,
+            written_at: None,
+        })
     }
 
     /// `None` is the original setting.
@@ -70,7 +79,9 @@ impl Knob {
                 let khz = range.at_least(plan.frequency);
                 (khz < range.highest).then(|| khz.to_string())
             }
-            Kind::EnergyPreference { efficient, .. } => plan.favour_efficiency.then(|| efficient.clone()),
+            Kind::EnergyPreference { efficient, .. } => {
+                plan.favour_efficiency.then(|| efficient.clone())
+            }
         }
     }
 
@@ -90,7 +101,10 @@ impl Knob {
 
     pub fn move_to(&mut self, sysfs: &dyn Sysfs, position: Option<String>) -> Result<()> {
         if position != self.ours {
-            sysfs.write(&self.original.path, position.as_ref().unwrap_or(&self.original.value))?;
+            sysfs.write(
+                &self.original.path,
+                position.as_ref().unwrap_or(&self.original.value),
+            )?;
             (self.ours, self.written_at) = (position, Some(Instant::now()));
         }
         Ok(())
@@ -100,7 +114,13 @@ impl Knob {
     pub fn foreign_value(&self, sysfs: &dyn Sysfs, now: Instant) -> Result<Option<String>> {
         let value: String = sysfs.read(&self.original.path)?;
         let is_ours = match (&self.kind, &self.ours) {
-            (Kind::FrequencyLimit { .. }, _) if self.written_at.is_some_and(|at| now < at + LIMIT_SETTLES_IN) => true,
+            (Kind::FrequencyLimit { .. }, _)
+                if self
+                    .written_at
+                    .is_some_and(|at| now < at + LIMIT_SETTLES_IN) =>
+            {
+                true
+            }
             (Kind::FrequencyLimit { .. }, Some(ours)) => {
                 ours.parse::<u64>()?.abs_diff(value.parse()?) < LIMIT_ROUNDING_KHZ
             }

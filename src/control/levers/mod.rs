@@ -50,7 +50,13 @@ impl Levers {
             let cgroup = cgroup(config)?;
             (cores::cpuset(sysfs, &cgroup)?, Displaces::Cgroup(cgroup))
         } else {
-            ((Vec::new(), cores::topology(sysfs, &found_online, |_| false)?), Displaces::Nobody)
+            (
+                (
+                    Vec::new(),
+                    cores::topology(sysfs, &found_online, |_| false)?,
+                ),
+                Displaces::Nobody,
+            )
         };
         if uses(Lever::Frequency) {
             let (limits, range) = cpufreq::limits(sysfs)?;
@@ -60,13 +66,22 @@ impl Levers {
         if uses(Lever::EnergyPreference) {
             knobs.extend(cpufreq::preferences(sysfs, &config.energy_preference)?);
         }
-        let levers = Self { topology, knobs, ceded: Vec::new(), displaces, found_online };
+        let levers = Self {
+            topology,
+            knobs,
+            ceded: Vec::new(),
+            displaces,
+            found_online,
+        };
         levers.refuse_pinned_threads(proc)?;
         Ok(levers)
     }
 
     pub fn originals(&self) -> Vec<Original> {
-        self.knobs.iter().map(|knob| knob.original.clone()).collect()
+        self.knobs
+            .iter()
+            .map(|knob| knob.original.clone())
+            .collect()
     }
 
     /// Adds capacity before it takes any away.
@@ -87,7 +102,11 @@ impl Levers {
         let passes: [&dyn Fn(&Knob) -> bool; 4] = [&tunes, &wakes, &tunes, &parks];
         for pass in passes {
             let online = self.online();
-            for knob in self.knobs.iter_mut().filter(|knob| pass(knob) && knob.is_reachable(&online)) {
+            for knob in self
+                .knobs
+                .iter_mut()
+                .filter(|knob| pass(knob) && knob.is_reachable(&online))
+            {
                 knob.move_to(sysfs, knob.position(plan, &serving))?;
             }
         }
@@ -100,7 +119,10 @@ impl Levers {
         let mut changes = Vec::new();
         let mut unreadable = Ok(());
         let changed = self.knobs.extract_if(.., |knob| {
-            match knob.is_reachable(&online).then(|| knob.foreign_value(sysfs, now)) {
+            match knob
+                .is_reachable(&online)
+                .then(|| knob.foreign_value(sysfs, now))
+            {
                 Some(Ok(Some(value))) => {
                     changes.push(format!("{} to {value:?}", sysfs.name(&knob.original.path)));
                     return true;
@@ -111,7 +133,11 @@ impl Levers {
             false
         });
         self.ceded.extend(changed);
-        ensure!(changes.is_empty(), "something else changed {}", changes.join(", and "));
+        ensure!(
+            changes.is_empty(),
+            "something else changed {}",
+            changes.join(", and ")
+        );
         unreadable
     }
 
@@ -120,9 +146,13 @@ impl Levers {
     /// A firmware cap reads like another tool's lower limit, but lifts again and would leave ours
     /// in force. So a ceded setting is put back too, whenever it shows our value again.
     pub fn release(&mut self, sysfs: &dyn Sysfs, now: Instant) -> Vec<(Original, anyhow::Error)> {
-        let is_ours_again = |knob: &mut Knob| knob.is_moved() && matches!(knob.foreign_value(sysfs, now), Ok(None));
+        let is_ours_again =
+            |knob: &mut Knob| knob.is_moved() && matches!(knob.foreign_value(sysfs, now), Ok(None));
         self.knobs.extend(self.ceded.extract_if(.., is_ours_again));
-        let present = self.knobs.iter_mut().filter(|knob| sysfs.has(&knob.original.path));
+        let present = self
+            .knobs
+            .iter_mut()
+            .filter(|knob| sysfs.has(&knob.original.path));
         let refused = |knob: &mut Knob| {
             let error = knob.move_to(sysfs, None).err()?;
             Some((knob.original.clone(), error))
@@ -136,7 +166,10 @@ impl Levers {
             _ => None,
         });
         let parked: CpuSet = parked.collect();
-        self.found_online.iter().filter(|&cpu| !parked.contains(cpu)).collect()
+        self.found_online
+            .iter()
+            .filter(|&cpu| !parked.contains(cpu))
+            .collect()
     }
 
     fn refuse_pinned_threads(&self, proc: &Proc) -> Result<()> {
@@ -157,8 +190,12 @@ impl Levers {
 /// The configured cgroup, relative to the top of the hierarchy.
 fn cgroup(config: &ControlConfig) -> Result<PathBuf> {
     let given = config.cgroup.as_ref();
-    let given = given.context("the cpuset lever needs a cgroup, such as system.slice/nginx.service")?;
-    let relative = given.strip_prefix("/sys/fs/cgroup").or(given.strip_prefix("/")).unwrap_or(given);
+    let given =
+        given.context("the cpuset lever needs a cgroup, such as system.slice/nginx.service")?;
+    let relative = given
+        .strip_prefix("/sys/fs/cgroup")
+        .or(given.strip_prefix("/"))
+        .unwrap_or(given);
     let mut parts = relative.components().peekable();
     ensure!(
         parts.peek().is_some() && parts.all(|part| matches!(part, Component::Normal(_))),

@@ -12,22 +12,42 @@ use crate::web::metrics::Metrics;
 /// The reason for the decision at the next look, when the agent sees no load.
 fn look(controller: &mut Controller, second: i64) -> Reason {
     let now = Timestamp::from_seconds(second);
-    let mut idle = Prediction { window_start: now, window_seconds: 1, expires: now, state: State::Forecasting, ..Prediction::default() };
+    let mut idle = Prediction {
+        window_start: now,
+        window_seconds: 1,
+        expires: now,
+        state: State::Forecasting,
+        ..Prediction::default()
+    };
     idle.outlook.observed[Target::Cpu] = Some(0.0);
-    idle.outlook.forecasts.push(Forecast { target: Target::Cpu, horizon_seconds: 5, at: now, quantiles: Quantiles::default(), peak: Some(0.0) });
+    idle.outlook.forecasts.push(Forecast {
+        target: Target::Cpu,
+        horizon_seconds: 5,
+        at: now,
+        quantiles: Quantiles::default(),
+        peak: Some(0.0),
+    });
     let decision = controller.step(Some(&idle), now, controller.next_look());
     decision.unwrap().unwrap().reason
 }
 
 fn stall(kernel: &Kernel, micros: u32) {
     let line = |kind| format!("{kind} avg10=0.00 avg60=0.00 avg300=0.00 total={micros}");
-    kernel.put("../proc/pressure/cpu", &["some", "full"].map(line).join("\n"));
+    kernel.put(
+        "../proc/pressure/cpu",
+        &["some", "full"].map(line).join("\n"),
+    );
 }
 
 fn parked(kernel: &Kernel) -> Controller {
     stall(kernel, 0);
     let journal = kernel.journal().ok();
-    let controller = Controller::new(&config(&[Lever::Hotplug]), &kernel.roots(), journal, &Metrics::default());
+    let controller = Controller::new(
+        &config(&[Lever::Hotplug]),
+        &kernel.roots(),
+        journal,
+        &Metrics::default(),
+    );
     let mut controller = controller.unwrap();
     look(&mut controller, 0);
     assert_eq!(look(&mut controller, 1000), Reason::Shrinking);
@@ -60,7 +80,8 @@ fn waiting_tasks_wake_every_core() {
 #[test]
 fn joules_are_counted_by_package_and_across_a_wrap() {
     let kernel = Kernel::new();
-    let put = |zone, file, value| kernel.put(&format!("class/powercap/intel-rapl:{zone}/{file}"), value);
+    let put =
+        |zone, file, value| kernel.put(&format!("class/powercap/intel-rapl:{zone}/{file}"), value);
     for (zone, name) in [("0", "package-0"), ("0:0", "core"), ("1", "psys")] {
         put(zone, "name", name);
         put(zone, "max_energy_range_uj", "10000000");

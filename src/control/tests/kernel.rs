@@ -45,7 +45,10 @@ impl Kernel {
         }
         for cpu in 0..8 {
             let siblings = format!("{},{}", cpu % 4, cpu % 4 + 4);
-            kernel.put(&format!("{CPU_DIRECTORY}/cpu{cpu}/topology/thread_siblings_list"), &siblings);
+            kernel.put(
+                &format!("{CPU_DIRECTORY}/cpu{cpu}/topology/thread_siblings_list"),
+                &siblings,
+            );
             kernel.put(&online(cpu), "1");
         }
         kernel.put(CPUSET, "0-7");
@@ -62,24 +65,40 @@ impl Kernel {
             let put = |file, value: &str| kernel.put(&policy(cpu, file), value);
             put("affected_cpus", &cpu.to_string());
             put("scaling_driver", driver);
-            put("scaling_governor", if is_active_mode { "powersave" } else { "schedutil" });
+            put(
+                "scaling_governor",
+                if is_active_mode {
+                    "powersave"
+                } else {
+                    "schedutil"
+                },
+            );
             for (end, khz) in [("min", "800000"), ("max", "3000000")] {
                 kernel.put(&policy(cpu, &format!("cpuinfo_{end}_freq")), khz);
                 kernel.put(&policy(cpu, &format!("scaling_{end}_freq")), khz);
             }
             if is_active_mode {
                 put("energy_performance_preference", "balance_performance");
-                put("energy_performance_available_preferences", "default performance balance_performance balance_power power");
+                put(
+                    "energy_performance_available_preferences",
+                    "default performance balance_performance balance_power power",
+                );
             }
             if driver == "acpi-cpufreq" {
-                put("scaling_available_frequencies", &TABLE.map(|khz| khz.to_string()).join(" "));
+                put(
+                    "scaling_available_frequencies",
+                    &TABLE.map(|khz| khz.to_string()).join(" "),
+                );
             }
         }
         kernel
     }
 
     pub fn roots(&self) -> Roots {
-        Roots { sys: self.tree.0.clone(), proc: self.directory.path().join("proc") }
+        Roots {
+            sys: self.tree.0.clone(),
+            proc: self.directory.path().join("proc"),
+        }
     }
 
     pub fn state_dir(&self) -> PathBuf {
@@ -98,24 +117,38 @@ impl Kernel {
     }
 
     pub fn offline(&self) -> Vec<u32> {
-        (0..8).filter(|&cpu| self.value(&online(cpu)) == "0").collect()
+        (0..8)
+            .filter(|&cpu| self.value(&online(cpu)) == "0")
+            .collect()
     }
 
     /// Every setting that a lever could change.
     pub fn settings(&self) -> Vec<Option<String>> {
-        let files = |cpu| [online(cpu), policy(cpu, "scaling_max_freq"), policy(cpu, "energy_performance_preference")];
+        let files = |cpu| {
+            [
+                online(cpu),
+                policy(cpu, "scaling_max_freq"),
+                policy(cpu, "energy_performance_preference"),
+            ]
+        };
         let paths = (0..8).flat_map(files).chain([CPUSET.to_owned()]);
-        paths.map(|path| self.tree.get(Path::new(&path)).ok()).collect()
+        paths
+            .map(|path| self.tree.get(Path::new(&path)).ok())
+            .collect()
     }
 
     /// Sets each CPU's busy and idle ticks since boot.
     pub fn count_ticks(&self, ticks: impl Fn(u32) -> (u32, u32)) {
         let line = |cpu| format!("cpu{cpu} {} 0 0 {} 0 0 0 0 0 0", ticks(cpu).0, ticks(cpu).1);
-        self.put("../proc/stat", &(0..8).map(line).collect::<Vec<_>>().join("\n"));
+        self.put(
+            "../proc/stat",
+            &(0..8).map(line).collect::<Vec<_>>().join("\n"),
+        );
     }
 
     pub fn start_thread(&self, name: &str, cgroup: &str, allowed: &str) {
-        let status = format!("Name:\t{name}\nPid:\t70\nVmSize:\t1 kB\nCpus_allowed_list:\t{allowed}");
+        let status =
+            format!("Name:\t{name}\nPid:\t70\nVmSize:\t1 kB\nCpus_allowed_list:\t{allowed}");
         self.put("../proc/70/task/70/status", &status);
         self.put("../proc/70/task/70/cgroup", &format!("0::/{cgroup}"));
     }
@@ -146,7 +179,11 @@ impl Sysfs for Kernel {
             return Err(Errno::PERM.into());
         }
         self.writes.borrow_mut().push(path.to_owned());
-        let has_table = self.root().join(path).with_file_name("scaling_available_frequencies").exists();
+        let has_table = self
+            .root()
+            .join(path)
+            .with_file_name("scaling_available_frequencies")
+            .exists();
         if has_table && path.ends_with("scaling_max_freq") {
             let rounded = TABLE.into_iter().find(|&khz| khz <= value.parse().unwrap());
             return self.tree.set(path, &rounded.unwrap().to_string());

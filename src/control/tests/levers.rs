@@ -17,13 +17,25 @@ fn each_driver_gets_at_least_the_planned_frequency_and_then_its_own_back() {
     ] {
         let kernel = Kernel::with_driver(driver);
         let found = kernel.settings();
-        assert!(describe_cpufreq(&kernel.roots().sys).unwrap().contains(driver));
+        assert!(
+            describe_cpufreq(&kernel.roots().sys)
+                .unwrap()
+                .contains(driver)
+        );
         let mut custody = kernel.take(&[Frequency]);
         kernel.steer(&mut custody, 4, 0.6);
         kernel.steer(&mut custody, 4, 0.6);
         assert!(!custody.has_stood_down());
-        assert_eq!(kernel.value(&policy(7, "scaling_max_freq")), limit, "{driver}");
-        assert_eq!(kernel.writes.borrow().len(), 8, "an unchanged plan writes nothing");
+        assert_eq!(
+            kernel.value(&policy(7, "scaling_max_freq")),
+            limit,
+            "{driver}"
+        );
+        assert_eq!(
+            kernel.writes.borrow().len(),
+            8,
+            "an unchanged plan writes nothing"
+        );
         custody.give_back(&kernel, later()).unwrap();
         assert_eq!(kernel.settings(), found, "{driver}");
     }
@@ -48,10 +60,17 @@ fn the_energy_preference_follows_the_plan_where_the_driver_has_one() {
         let mut custody = kernel.take(&[EnergyPreference]);
         for (frequency, preference) in [(0.6, "balance_power"), (1.0, "balance_performance")] {
             kernel.steer(&mut custody, 4, frequency);
-            assert_eq!(kernel.value(&policy(2, "energy_performance_preference")), preference);
+            assert_eq!(
+                kernel.value(&policy(2, "energy_performance_preference")),
+                preference
+            );
         }
         kernel.put(&policy(2, "scaling_governor"), "performance");
-        assert!(kernel.refusal(&[EnergyPreference]).contains("performance governor"));
+        assert!(
+            kernel
+                .refusal(&[EnergyPreference])
+                .contains("performance governor")
+        );
     }
     let refusal = Kernel::with_driver("acpi-cpufreq").refusal(&[EnergyPreference]);
     assert!(refusal.contains("offers no energy preference"));
@@ -108,7 +127,11 @@ fn pinned_workers_keep_their_cores() {
     let kernel = Kernel::new();
     kernel.start_thread("nginx", CGROUP, "3");
     for lever in [Hotplug, Cpuset] {
-        assert!(kernel.refusal(&[lever]).contains("\"nginx\" (pid 70) is pinned to CPUs 3"));
+        assert!(
+            kernel
+                .refusal(&[lever])
+                .contains("\"nginx\" (pid 70) is pinned to CPUs 3")
+        );
     }
 
     kernel.start_thread("backup", "system.slice/cron.service", "3");
@@ -122,11 +145,30 @@ fn pinned_workers_keep_their_cores() {
 #[test]
 fn a_lever_that_cannot_work_says_why() {
     let kernel = Kernel::new();
-    assert!(kernel.refusal(&[Frequency]).contains("has no cpufreq policy"));
+    assert!(
+        kernel
+            .refusal(&[Frequency])
+            .contains("has no cpufreq policy")
+    );
     assert!(kernel.refusal(&[Hotplug, Cpuset]).contains("choose one"));
-    for (cgroup, cause) in [("../..", "names no cgroup"), ("none", "no cgroup at"), ("system.slice", "AllowedCPUs=0-7")] {
-        let config = ControlConfig { cgroup: Some(cgroup.into()), ..config(&[Cpuset]) };
-        assert!(kernel.discover(&config).err().unwrap().to_string().contains(cause), "{cgroup}");
+    for (cgroup, cause) in [
+        ("../..", "names no cgroup"),
+        ("none", "no cgroup at"),
+        ("system.slice", "AllowedCPUs=0-7"),
+    ] {
+        let config = ControlConfig {
+            cgroup: Some(cgroup.into()),
+            ..config(&[Cpuset])
+        };
+        assert!(
+            kernel
+                .discover(&config)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains(cause),
+            "{cgroup}"
+        );
     }
     kernel.put("fs/cgroup/cpuset/cpuset.cpus", "0-7");
     assert!(kernel.refusal(&[Hotplug]).contains("cgroup v1"));

@@ -14,7 +14,11 @@ use crate::config::control::{ControlConfig, Lever};
 use crate::power::Plan;
 
 fn config(levers: &[Lever]) -> ControlConfig {
-    ControlConfig { levers: levers.to_vec(), cgroup: Some(CGROUP.into()), ..ControlConfig::default() }
+    ControlConfig {
+        levers: levers.to_vec(),
+        cgroup: Some(CGROUP.into()),
+        ..ControlConfig::default()
+    }
 }
 
 /// Late enough for every write so far to have settled.
@@ -32,7 +36,10 @@ impl Kernel {
     }
 
     fn refusal(&self, levers: &[Lever]) -> String {
-        format!("{:#}", self.discover(&config(levers)).err().expect("a refusal"))
+        format!(
+            "{:#}",
+            self.discover(&config(levers)).err().expect("a refusal")
+        )
     }
 
     fn take(&self, levers: &[Lever]) -> Custody {
@@ -41,7 +48,12 @@ impl Kernel {
     }
 
     fn steer(&self, custody: &mut Custody, cores: usize, frequency: f64) {
-        let plan = Plan { cores, cpus: cores as u32 * 2, frequency, favour_efficiency: frequency < 1.0 };
+        let plan = Plan {
+            cores,
+            cpus: cores as u32 * 2,
+            frequency,
+            favour_efficiency: frequency < 1.0,
+        };
         custody.steer(&plan, self, &Proc(self.roots()), later());
     }
 }

@@ -11,9 +11,21 @@ const FIXTURE: &str = include_str!("../../../tests/fixtures/original-settings-v1
 #[test]
 fn any_refused_write_undoes_the_others_for_good() {
     for (driver, levers, refused) in [
-        ("acpi-cpufreq", &[Hotplug, Frequency][..], "policy5/scaling_max_freq"),
-        ("intel_pstate", &[Hotplug, Frequency, EnergyPreference], "cpu6/online"),
-        ("amd-pstate-epp", &[Frequency, EnergyPreference], "policy4/energy_performance_preference"),
+        (
+            "acpi-cpufreq",
+            &[Hotplug, Frequency][..],
+            "policy5/scaling_max_freq",
+        ),
+        (
+            "intel_pstate",
+            &[Hotplug, Frequency, EnergyPreference],
+            "cpu6/online",
+        ),
+        (
+            "amd-pstate-epp",
+            &[Frequency, EnergyPreference],
+            "policy4/energy_performance_preference",
+        ),
         ("amd-pstate", &[Cpuset, Frequency], "cpuset.cpus"),
     ] {
         let kernel = Kernel::with_driver(driver);
@@ -48,12 +60,23 @@ fn a_core_that_will_not_wake_holds_up_no_other_and_is_tried_again() {
 #[test]
 fn another_tools_change_is_kept_and_the_rest_restored() {
     for (levers, path, value) in [
-        (&[Hotplug, Frequency][..], policy(0, "scaling_max_freq"), "2200000"),
-        (&[Hotplug, EnergyPreference], policy(0, "energy_performance_preference"), "power"),
+        (
+            &[Hotplug, Frequency][..],
+            policy(0, "scaling_max_freq"),
+            "2200000",
+        ),
+        (
+            &[Hotplug, EnergyPreference],
+            policy(0, "energy_performance_preference"),
+            "power",
+        ),
         (&[Hotplug], online(1), "0"),
         (&[Cpuset, Frequency], CPUSET.to_owned(), "0-2"),
     ] {
-        let (kernel, expected) = (Kernel::with_driver("intel_pstate"), Kernel::with_driver("intel_pstate"));
+        let (kernel, expected) = (
+            Kernel::with_driver("intel_pstate"),
+            Kernel::with_driver("intel_pstate"),
+        );
         expected.put(&path, value);
         let mut custody = kernel.take(levers);
         kernel.steer(&mut custody, 2, 0.6);
@@ -95,7 +118,10 @@ fn a_crash_is_undone_at_the_next_start_but_not_after_a_reboot() {
         drop(custody);
         kernel.put("../proc/sys/kernel/random/boot_id", boot_id);
         kernel.journal().unwrap();
-        assert_eq!(kernel.settings(), if boot_id == "first-boot" { found } else { left });
+        assert_eq!(
+            kernel.settings(),
+            if boot_id == "first-boot" { found } else { left }
+        );
     }
 }
 

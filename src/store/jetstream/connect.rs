@@ -19,15 +19,24 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn connect(config: &NatsConfig) -> Result<Context> {
-    let client = options(config)?.connect(&config.urls).await.map_err(|error| {
-        let advice = match error.kind() {
-            ConnectErrorKind::AuthorizationViolation => "check the credentials in [aggregator.nats]",
-            ConnectErrorKind::Tls => "check ca_file, certificate_file and key_file in [aggregator.nats]",
-            ConnectErrorKind::ServerParse => "a URL looks like nats://HOST:4222 or tls://HOST:4222",
-            _ => "check that nats-server is running there, and its TLS settings",
-        };
-        anyhow!("{error}; {advice}")
-    })?;
+    let client = options(config)?
+        .connect(&config.urls)
+        .await
+        .map_err(|error| {
+            let advice = match error.kind() {
+                ConnectErrorKind::AuthorizationViolation => {
+                    "check the credentials in [aggregator.nats]"
+                }
+                ConnectErrorKind::Tls => {
+                    "check ca_file, certificate_file and key_file in [aggregator.nats]"
+                }
+                ConnectErrorKind::ServerParse => {
+                    "a URL looks like nats://HOST:4222 or tls://HOST:4222"
+                }
+                _ => "check that nats-server is running there, and its TLS settings",
+            };
+            anyhow!("{error}; {advice}")
+        })?;
     check_server(&client)?;
     let mut context = jetstream::new(client);
     context.set_timeout(REQUEST_TIMEOUT);
@@ -53,18 +62,24 @@ fn options(config: &NatsConfig) -> Result<ConnectOptions> {
     }
     if let Some(path) = &config.credentials_file {
         // The parser's own message could quote the file.
-        let parsed = options.credentials(&(read(path, "credentials_file")? + "\n")).ok();
+        let parsed = options
+            .credentials(&(read(path, "credentials_file")? + "\n"))
+            .ok();
         options = parsed.with_context(|| format!("{} is no NATS .creds file", path.display()))?;
     }
     // The client reads these at each connection, but its errors do not name the file.
     if let Some(path) = &config.ca_file {
         read(path, "ca_file")?;
-        options = options.add_root_certificates(path.clone()).require_tls(true);
+        options = options
+            .add_root_certificates(path.clone())
+            .require_tls(true);
     }
     if let Some((certificate, key)) = config.certificate_file.clone().zip(config.key_file.clone()) {
         read(&certificate, "certificate_file")?;
         read(&key, "key_file")?;
-        options = options.add_client_certificate(certificate, key).require_tls(true);
+        options = options
+            .add_client_certificate(certificate, key)
+            .require_tls(true);
     }
     Ok(options)
 }
@@ -73,8 +88,14 @@ fn options(config: &NatsConfig) -> Result<ConnectOptions> {
 fn read(path: &Path, key: &str) -> Result<String> {
     let text = std::fs::read_to_string(path)
         .with_context(|| format!("cannot read aggregator.nats.{key}, {}", path.display()))?;
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    ensure!(!text.is_empty(), "aggregator.nats.{key}, {}, is empty", path.display());
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n']);
+    ensure!(
+        !text.is_empty(),
+        "aggregator.nats.{key}, {}, is empty",
+        path.display()
+    );
     Ok(text.to_owned())
 }
 
@@ -115,7 +136,9 @@ async fn check_jetstream(context: &Context) -> Result<()> {
             bail!("JetStream is not enabled for this account; add `jetstream: enabled` to it")
         }
         Err(_) if !context.client().server_info().jetstream => {
-            bail!("JetStream is not enabled; start nats-server with -js, or with deploy/nats/single.conf")
+            bail!(
+                "JetStream is not enabled; start nats-server with -js, or with deploy/nats/single.conf"
+            )
         }
         _ => Ok(()),
     }

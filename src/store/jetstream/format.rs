@@ -24,7 +24,9 @@ pub fn name_of(token: &str) -> Option<String> {
 }
 
 pub fn key(series: &SeriesName) -> String {
-    [&series.group, &series.node, &series.service].map(|name| token(name)).join(".")
+    [&series.group, &series.node, &series.service]
+        .map(|name| token(name))
+        .join(".")
 }
 
 pub fn encode(value: &impl Serialize) -> Bytes {
@@ -91,7 +93,8 @@ impl Ledger {
 
     pub fn add(&mut self, instance: &str, parcel: &Parcel, arrived: Timestamp) {
         self.watermarks.retain(|(known, _)| known != instance);
-        self.watermarks.insert(0, (instance.to_owned(), parcel.sequence));
+        self.watermarks
+            .insert(0, (instance.to_owned(), parcel.sequence));
         self.watermarks.truncate(MAX_INSTANCES);
         (self.arrived, self.window_seconds) = (arrived, parcel.window_seconds);
         self.logged_seconds += parcel.logged_seconds;
@@ -104,7 +107,11 @@ impl Ledger {
 impl From<Ledger> for Series {
     fn from(ledger: Ledger) -> Self {
         Self {
-            name: SeriesName { group: ledger.group, node: ledger.node, service: ledger.service },
+            name: SeriesName {
+                group: ledger.group,
+                node: ledger.node,
+                service: ledger.service,
+            },
             window_seconds: ledger.window_seconds,
             newest: ledger.newest.unwrap_or_default(),
             logged_seconds: ledger.logged_seconds,

@@ -43,9 +43,13 @@ impl History {
             by_series.entry(name).or_default().push((parcel, stored));
         }
         let append = |(name, parcels): (&SeriesName, _)| {
-            self.shard(&format::key(name)).append(name.clone(), &shipment, parcels)
+            self.shard(&format::key(name))
+                .append(name.clone(), &shipment, parcels)
         };
-        let appends: Vec<_> = by_series.iter().map(|(name, parcels)| append((name, &parcels[..]))).collect();
+        let appends: Vec<_> = by_series
+            .iter()
+            .map(|(name, parcels)| append((name, &parcels[..])))
+            .collect();
         Ok(try_join_all(appends).await?.into_iter().sum())
     }
 
@@ -76,7 +80,11 @@ impl History {
             && let Some(message) = stream.at(&key, pointer.sequence).await?
         {
             let Link { earlier, block } = format::decode(&message.payload)?;
-            blocks.extend(load(stream, block).await?.filter(|block| block.overlaps(&range)));
+            blocks.extend(
+                load(stream, block)
+                    .await?
+                    .filter(|block| block.overlaps(&range)),
+            );
             next = earlier;
         }
         blocks.retain(|block| block.overlaps(&range));
@@ -92,7 +100,11 @@ impl History {
     }
 
     /// The batches of those entries that the head does not cover.
-    pub async fn uncompacted(&self, mut entries: Vec<(u64, Entry)>, head: &Head) -> Result<Vec<Block>> {
+    pub async fn uncompacted(
+        &self,
+        mut entries: Vec<(u64, Entry)>,
+        head: &Head,
+    ) -> Result<Vec<Block>> {
         entries.retain(|(sequence, entry)| !head.covers(*sequence, entry));
         let mut blocks = Vec::new();
         for (_, entry) in entries {
@@ -105,9 +117,16 @@ impl History {
 }
 
 /// Puts a block at the end of a series' chain, and returns the new end.
-pub async fn link(stream: &Stream, key: &str, earlier: Option<Pointer>, block: Stored) -> Result<Pointer> {
+pub async fn link(
+    stream: &Stream,
+    key: &str,
+    earlier: Option<Pointer>,
+    block: Stored,
+) -> Result<Pointer> {
     let reach = earlier.map_or(block.last, |earlier| earlier.reach.max(block.last));
-    let sequence = stream.add(key, format::encode(&Link { earlier, block })).await?;
+    let sequence = stream
+        .add(key, format::encode(&Link { earlier, block }))
+        .await?;
     Ok(Pointer { sequence, reach })
 }
 
@@ -121,17 +140,31 @@ pub async fn store(stream: &Stream, block: &Block) -> Result<Stored> {
             pieces.push(stream.add(PIECES, block.sealed.slice_ref(piece)).await?);
         }
     }
-    Ok(Stored { first: block.first, last: block.last, sealed, pieces })
+    Ok(Stored {
+        first: block.first,
+        last: block.last,
+        sealed,
+        pieces,
+    })
 }
 
 /// `None` if a piece has expired.
 pub async fn load(stream: &Stream, stored: Stored) -> Result<Option<Block>> {
-    let Stored { first, last, mut sealed, pieces } = stored;
+    let Stored {
+        first,
+        last,
+        mut sealed,
+        pieces,
+    } = stored;
     for sequence in pieces {
         let Some(piece) = stream.at(PIECES, sequence).await? else {
             return Ok(None);
         };
         sealed.extend_from_slice(&piece.payload);
     }
-    Ok(Some(Block { first, last, sealed: sealed.into() }))
+    Ok(Some(Block {
+        first,
+        last,
+        sealed: sealed.into(),
+    }))
 }

@@ -31,7 +31,11 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     pub fn new(context: &'a Context, config: &'a NatsConfig) -> Self {
         let deadline = Instant::now() + STARTUP;
-        Self { context, config, deadline }
+        Self {
+            context,
+            config,
+            deadline,
+        }
     }
 
     pub async fn history(&self, retention: Retention) -> Result<History> {
@@ -70,7 +74,9 @@ impl<'a> Layout<'a> {
             ..Config::default()
         };
         let chunks = self.open(format!("$O.{bucket}.C"), config).await?;
-        let objects = chunks.patiently(|| self.context.get_object_store(&bucket)).await?;
+        let objects = chunks
+            .patiently(|| self.context.get_object_store(&bucket))
+            .await?;
         Ok(Models { objects, chunks })
     }
 
@@ -86,7 +92,9 @@ impl<'a> Layout<'a> {
             deny_delete: true,
             ..Config::default()
         };
-        Ok(Records::new(self.open(format!("$KV.{bucket}"), config).await?))
+        Ok(Records::new(
+            self.open(format!("$KV.{bucket}"), config).await?,
+        ))
     }
 
     async fn own(&self, name: &str, config: Config) -> Result<Stream> {
@@ -118,10 +126,17 @@ impl<'a> Layout<'a> {
         };
         if updated != found {
             let (hours, copies) = (updated.max_age.as_secs() / 3600, updated.num_replicas);
-            let age = if hours > 0 { format!(", for {hours} h") } else { String::new() };
+            let age = if hours > 0 {
+                format!(", for {hours} h")
+            } else {
+                String::new()
+            };
             let update = self.context.update_stream(&updated).await;
             update.map_err(|error| anyhow!("cannot change stream {}: {error}", found.name))?;
-            tracing::warn!("changed NATS stream {} to keep {copies} copies{age}", found.name);
+            tracing::warn!(
+                "changed NATS stream {} to keep {copies} copies{age}",
+                found.name
+            );
         }
         Ok(stream)
     }

@@ -39,7 +39,11 @@ struct Memory {
 
 impl Shard {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, appends: Semaphore::new(MAX_APPENDS), memory: Mutex::default() }
+        Self {
+            stream,
+            appends: Semaphore::new(MAX_APPENDS),
+            memory: Mutex::default(),
+        }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -48,8 +52,12 @@ impl Shard {
 
     pub fn forget_before(&self, first_sequence: u64) {
         let mut memory = self.memory();
-        memory.appended.retain(|_, (sequence, _)| *sequence >= first_sequence);
-        memory.listed.retain(|_, ((first, _), _)| *first >= first_sequence);
+        memory
+            .appended
+            .retain(|_, (sequence, _)| *sequence >= first_sequence);
+        memory
+            .listed
+            .retain(|_, ((first, _), _)| *first >= first_sequence);
     }
 
     /// Adds those of one series' parcels that are new, and counts them.
@@ -82,7 +90,10 @@ impl Shard {
                     known = Some((sequence, entry.ledger));
                 }
                 None if conflicts == SWAP_ATTEMPTS => {
-                    bail!("other replicas keep writing the history of node {:?}", name.node)
+                    bail!(
+                        "other replicas keep writing the history of node {:?}",
+                        name.node
+                    )
                 }
                 None => {
                     tokio::time::sleep(Duration::from_millis(10) * conflicts).await;
@@ -94,7 +105,9 @@ impl Shard {
 
     /// `None` if the series has an entry after `entry.previous`.
     pub async fn add(&self, key: &str, entry: &Entry) -> Result<Option<u64>> {
-        self.stream.swap(key, entry.previous, format::encode(entry)).await
+        self.stream
+            .swap(key, entry.previous, format::encode(entry))
+            .await
     }
 
     async fn last(&self, key: &str) -> Result<Option<(u64, Entry)>> {
@@ -107,7 +120,13 @@ impl Shard {
     /// A series' entries and their sequences, oldest first.
     pub async fn entries(&self, key: &str) -> Result<Vec<(u64, Entry)>> {
         let mut entries = Vec::from_iter(self.last(key).await?);
-        while let Some(&(_, Entry { previous: previous @ 1.., .. })) = entries.last()
+        while let Some(&(
+            _,
+            Entry {
+                previous: previous @ 1..,
+                ..
+            },
+        )) = entries.last()
             && let Some(message) = self.stream.at(key, previous).await?
         {
             entries.push((previous, format::decode(&message.payload)?));
@@ -120,7 +139,9 @@ impl Shard {
         let pattern = group.map_or("*.>".into(), |group| format!("{}.>", format::token(group)));
         let (state, keys) = self.stream.keys(&pattern).await?;
         let first = state.first_sequence;
-        let described = keys.into_iter().map(|(key, count)| self.describe(key, (first, count)));
+        let described = keys
+            .into_iter()
+            .map(|(key, count)| self.describe(key, (first, count)));
         let described = stream::iter(Vec::from_iter(described)).buffer_unordered(MAX_READS);
         let described: Vec<_> = described.try_collect().await?;
         Ok(described.into_iter().flatten().collect())
@@ -131,23 +152,39 @@ impl Shard {
         if let Some((_, series)) = self.memory().listed.get(&key).filter(|(at, _)| *at == mark) {
             return Ok(Some(series.clone()));
         }
-        let series = self.last(&key).await?.map(|(_, entry)| Series::from(entry.ledger));
-        self.memory().listed.extend(series.clone().map(|series| (key, (mark, series))));
+        let series = self
+            .last(&key)
+            .await?
+            .map(|(_, entry)| Series::from(entry.ledger));
+        self.memory()
+            .listed
+            .extend(series.clone().map(|series| (key, (mark, series))));
         Ok(series)
     }
 }
 
 /// Takes as many of the new parcels as fit in a message, and at least one if there is any.
-fn next_entry(previous: u64, ledger: Ledger, shipment: &Shipment, parcels: &[(&Parcel, Stored)]) -> Entry {
+fn next_entry(
+    previous: u64,
+    ledger: Ledger,
+    shipment: &Shipment,
+    parcels: &[(&Parcel, Stored)],
+) -> Entry {
     let kept = parcels.partition_point(|(parcel, _)| ledger.has(&shipment.instance, parcel));
-    let mut entry = Entry { ledger, previous, batches: Vec::new() };
+    let mut entry = Entry {
+        ledger,
+        previous,
+        batches: Vec::new(),
+    };
     let mut bytes = 0;
     for (parcel, stored) in &parcels[kept..] {
         bytes += stored.sealed.len() + BATCH_OVERHEAD_BYTES;
         if bytes > MAX_VALUE_BYTES && !entry.batches.is_empty() {
             break;
         }
-        entry.ledger.add(&shipment.instance, parcel, shipment.arrived);
+        entry
+            .ledger
+            .add(&shipment.instance, parcel, shipment.arrived);
         entry.batches.push(stored.clone());
     }
     entry

@@ -59,7 +59,9 @@ impl JetStream {
             })
         };
         let urls = config.urls.join(", ");
-        let store = open.await.with_context(|| format!("cannot use NATS at {urls}"))?;
+        let store = open
+            .await
+            .with_context(|| format!("cannot use NATS at {urls}"))?;
         tracing::info!("sharing history and models through NATS at {urls}");
         Ok(store)
     }

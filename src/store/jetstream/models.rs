@@ -66,12 +66,19 @@ type Mark = (i64, u64, u64);
 
 impl Records {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, read: Mutex::default() }
+        Self {
+            stream,
+            read: Mutex::default(),
+        }
     }
 
     pub async fn all(&self) -> Result<Vec<Record>> {
         let info = self.stream.info().await?;
-        let mark = (info.created.unix_timestamp(), info.state.last_sequence, info.state.messages);
+        let mark = (
+            info.created.unix_timestamp(),
+            info.state.last_sequence,
+            info.state.messages,
+        );
         let mut read = self.read.lock().await;
         if read.0 != mark {
             // A record that changes during the scan is met again further on.
@@ -79,7 +86,14 @@ impl Records {
             for message in self.stream.all(">").await? {
                 if let Some(group) = name_of(self.stream.key(&message.subject)) {
                     let (revision, value) = (message.sequence, message.payload);
-                    records.insert(group.clone(), Record { group, revision, value });
+                    records.insert(
+                        group.clone(),
+                        Record {
+                            group,
+                            revision,
+                            value,
+                        },
+                    );
                 }
             }
             *read = (mark, records.into_values().collect());
@@ -90,7 +104,12 @@ impl Records {
     /// Tries once: a retry that lost to its own first attempt would pass a win off as a loss.
     pub async fn swap(&self, record: Record) -> Result<bool> {
         let key = token(&record.group);
-        let swapped = self.stream.swap_once(&key, record.revision, record.value).await;
-        Ok(swapped.map_err(|error| self.stream.failure(error))?.is_some())
+        let swapped = self
+            .stream
+            .swap_once(&key, record.revision, record.value)
+            .await;
+        Ok(swapped
+            .map_err(|error| self.stream.failure(error))?
+            .is_some())
     }
 }

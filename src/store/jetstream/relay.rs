@@ -37,7 +37,10 @@ impl Subjects {
         let subscriber = client.subscribe(subject.clone()).await?;
         let (outbox, queue) = mpsc::channel(MAX_QUEUED);
         tokio::spawn(send_in_bundles(queue, client.clone(), subject));
-        Ok(Self { outbox, inbox: Mutex::new((subscriber, VecDeque::new())) })
+        Ok(Self {
+            outbox,
+            inbox: Mutex::new((subscriber, VecDeque::new())),
+        })
     }
 }
 

@@ -32,7 +32,11 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(context: Context, stream: stream::Stream, root: String) -> Self {
-        Self { context, stream, root }
+        Self {
+            context,
+            stream,
+            root,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -85,7 +89,10 @@ impl Stream {
     /// The stream's state, and then each matching key with the number of its messages.
     pub async fn keys(&self, pattern: &str) -> Result<(stream::State, Vec<(String, usize)>)> {
         let list = || async {
-            let listing = self.stream.info_with_subjects(self.subject(pattern)).await?;
+            let listing = self
+                .stream
+                .info_with_subjects(self.subject(pattern))
+                .await?;
             let state = listing.info.state.clone();
             let keys = listing.map_ok(|(subject, count)| (self.key(&subject).to_owned(), count));
             Ok::<_, stream::InfoError>((state, keys.try_collect().await?))
@@ -101,7 +108,13 @@ impl Stream {
 
     async fn first_from(&self, pattern: &str, from: u64) -> Result<Option<StreamMessage>> {
         let subject = self.subject(pattern);
-        let get = || async { found(self.stream.get_first_raw_message_by_subject(&subject, from).await) };
+        let get = || async {
+            found(
+                self.stream
+                    .get_first_raw_message_by_subject(&subject, from)
+                    .await,
+            )
+        };
         self.patiently(get).await
     }
 
@@ -121,8 +134,15 @@ impl Stream {
         Ok(messages)
     }
 
-    async fn send(&self, key: &str, message: PublishMessage) -> Result<jetstream::publish::PublishAck, PublishError> {
-        self.context.send_publish(self.subject(key), message).await?.await
+    async fn send(
+        &self,
+        key: &str,
+        message: PublishMessage,
+    ) -> Result<jetstream::publish::PublishAck, PublishError> {
+        self.context
+            .send_publish(self.subject(key), message)
+            .await?
+            .await
     }
 
     /// Returns the message's sequence. A retry may leave a second copy.
@@ -132,7 +152,12 @@ impl Stream {
     }
 
     /// Adds the message only if the key's last one is `expected`, or zero and there is none.
-    pub async fn swap_once(&self, key: &str, expected: u64, value: Bytes) -> Result<Option<u64>, PublishError> {
+    pub async fn swap_once(
+        &self,
+        key: &str,
+        expected: u64,
+        value: Bytes,
+    ) -> Result<Option<u64>, PublishError> {
         let message = PublishMessage::build().expected_last_subject_sequence(expected);
         match self.send(key, message.payload(value)).await {
             Ok(acknowledgement) => Ok(Some(acknowledgement.sequence)),
@@ -143,7 +168,8 @@ impl Stream {
 
     /// A retry may lose to its own first attempt, so `None` does not prove that nothing was added.
     pub async fn swap(&self, key: &str, expected: u64, value: Bytes) -> Result<Option<u64>> {
-        self.patiently(|| self.swap_once(key, expected, value.clone())).await
+        self.patiently(|| self.swap_once(key, expected, value.clone()))
+            .await
     }
 
     /// True for only the first to ask with this `id`, until the stream's duplicate window is over.
@@ -159,7 +185,9 @@ impl Stream {
     }
 }
 
-fn found(got: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, RawMessageError> {
+fn found(
+    got: Result<StreamMessage, RawMessageError>,
+) -> Result<Option<StreamMessage>, RawMessageError> {
     match got {
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
         got => got.map(Some),

@@ -35,7 +35,12 @@ pub async fn maintain(history: &History, keep: Retention, now: Timestamp) -> Res
         // Two replicas may safely sweep at once, but one of them would work for nothing.
         let claim = format!("{} {}", shard.stream.name(), log.first_sequence);
         if history.heads.claim("sweeps", &claim).await? {
-            let sweep = Sweep { history, shard, keep, now };
+            let sweep = Sweep {
+                history,
+                shard,
+                keep,
+                now,
+            };
             usage.damage.extend(sweep.run().await?);
         }
     }
@@ -51,7 +56,12 @@ async fn evict(history: &History, log_bytes: u64, keep: Retention) -> Result<Usa
         ..Usage::default()
     };
     for (stream, info) in streams.into_iter().zip(infos).take(2) {
-        let State { bytes, messages, first_sequence, .. } = info.state;
+        let State {
+            bytes,
+            messages,
+            first_sequence,
+            ..
+        } = info.state;
         let excess = usage.bytes.saturating_sub(keep.bytes()).min(bytes);
         if excess > 0 {
             let count = excess.div_ceil(bytes / messages.max(1)).min(messages);
@@ -89,8 +99,8 @@ impl Sweep<'_> {
             damage.extend(swept.damage);
         }
         if needed > log.first_sequence {
- self.shard.stream.cut_before(needed).await?;
-}
+            self.shard.stream.cut_before(needed).await?;
+        }
         Ok(damage)
     }
 
@@ -107,7 +117,11 @@ impl Sweep<'_> {
             head.through = (ledger.opened, last);
             swept.damage = self.compact(&key, &mut head, &batches).await?;
             let heads = &self.history.heads;
-            if heads.swap(&key, revision, format::encode(&head)).await?.is_none() {
+            if heads
+                .swap(&key, revision, format::encode(&head))
+                .await?
+                .is_none()
+            {
                 // The winner may have compacted less.
                 swept.needed = first;
                 return Ok(swept);
@@ -118,7 +132,11 @@ impl Sweep<'_> {
         swept.needed = if silence > self.keep.windows().max(self.keep.rollups()) {
             u64::MAX
         } else if ledger.arrived.plus_seconds(SILENT_SECONDS) < self.now {
-            let again = Entry { ledger, previous: last, batches: Vec::new() };
+            let again = Entry {
+                ledger,
+                previous: last,
+                batches: Vec::new(),
+            };
             self.shard.add(&key, &again).await?.unwrap_or(last)
         } else {
             last
@@ -127,15 +145,26 @@ impl Sweep<'_> {
     }
 
     /// Writes the batches as blocks, and points the head to them.
-    async fn compact(&self, key: &str, head: &mut Head, mut batches: &[Block]) -> Result<Vec<String>> {
-        let History { windows, minutes, .. } = self.history;
+    async fn compact(
+        &self,
+        key: &str,
+        head: &mut Head,
+        mut batches: &[Block],
+    ) -> Result<Vec<String>> {
+        let History {
+            windows, minutes, ..
+        } = self.history;
         let mut damage = Vec::new();
         let mut open = match head.open_minutes.take() {
             Some(stored) => load(minutes, stored).await?,
             None => None,
         };
         while let Some(oldest) = batches.first() {
-            let sealed: Vec<Bytes> = batches.iter().take(STEP_BATCHES).map(|b| b.sealed.clone()).collect();
+            let sealed: Vec<Bytes> = batches
+                .iter()
+                .take(STEP_BATCHES)
+                .map(|b| b.sealed.clone())
+                .collect();
             let earlier = open.as_ref().map(|block| block.sealed.clone());
             let merge = move || block::compact(&sealed, earlier.as_deref());
             let (block, consumed) = match tokio::task::spawn_blocking(merge).await? {
@@ -150,7 +179,9 @@ impl Sweep<'_> {
                 // It stays where readers will meet it, but out of the way of compaction.
                 Err(error) => {
                     let (name, first) = (self.shard.stream.name(), oldest.first);
-                    damage.push(format!("NATS stream {name}: windows from {first} cannot be read: {error}"));
+                    damage.push(format!(
+                        "NATS stream {name}: windows from {first} cannot be read: {error}"
+                    ));
                     (oldest.clone(), 1)
                 }
             };

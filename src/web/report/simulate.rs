@@ -6,7 +6,13 @@ use super::page::{report, section, table, tile};
 use crate::power::{Outcome, PowerModel, Scenario, Simulation};
 use crate::web::chart::{Axis, Chart, Tone, Unit};
 
-pub const COLUMNS: [&str; 5] = ["policy", "energy", "steps short", "demand unserved", "transitions"];
+pub const COLUMNS: [&str; 5] = [
+    "policy",
+    "energy",
+    "steps short",
+    "demand unserved",
+    "transitions",
+];
 const CLOSE_UP_STEPS: usize = 300;
 
 pub fn row(outcome: &Outcome) -> Vec<String> {
@@ -21,7 +27,11 @@ pub fn row(outcome: &Outcome) -> Vec<String> {
 
 /// What the figures rest on.
 pub fn assumptions(scenario: &Scenario, simulation: &Simulation) -> String {
-    let PowerModel { base_watts, cpu_watts, busy_watts } = scenario.power;
+    let PowerModel {
+        base_watts,
+        cpu_watts,
+        busy_watts,
+    } = scenario.power;
     format!(
         "Simulated: {} steps of {} s, scaled by {}, on {} CPUs that draw {base_watts} W, plus \
          {cpu_watts} W for each online CPU, plus {busy_watts} W × frequency³ for each busy one. \
@@ -35,7 +45,13 @@ pub fn assumptions(scenario: &Scenario, simulation: &Simulation) -> String {
 }
 
 pub fn page(input: &str, scenario: &Scenario, simulation: &Simulation) -> String {
-    let Simulation { predictive, reactive, oracle, demand, .. } = simulation;
+    let Simulation {
+        predictive,
+        reactive,
+        oracle,
+        demand,
+        ..
+    } = simulation;
     let share = |share| Unit::Share.format(share);
     let cells = |outcome| row(outcome).iter().map(|cell| html! { (cell) }).collect();
     let busiest = (0..demand.len()).max_by(|&a, &b| demand[a].total_cmp(&demand[b]));
@@ -61,13 +77,21 @@ pub fn page(input: &str, scenario: &Scenario, simulation: &Simulation) -> String
             (section("Around the highest demand", "", charts(simulation, close_up, CLOSE_UP_STEPS)))
         }
     };
-    report(&format!("Power control on {input}"), &assumptions(scenario, simulation), body)
+    report(
+        &format!("Power control on {input}"),
+        &assumptions(scenario, simulation),
+        body,
+    )
 }
 
 fn charts(simulation: &Simulation, first: usize, steps: usize) -> Markup {
     let points = |values: &[f64]| -> Vec<(f64, f64)> {
         let times = simulation.times.iter().map(|time| time.seconds() as f64);
-        times.zip(values.iter().copied()).skip(first).take(steps).collect()
+        times
+            .zip(values.iter().copied())
+            .skip(first)
+            .take(steps)
+            .collect()
     };
     html! {
         @for (outcome, tone) in [(&simulation.predictive, Tone::Blue), (&simulation.reactive, Tone::Orange)] {
