@@ -30,7 +30,7 @@ pub use self::state::RestoreError;
 use self::trained::{Trained, estimates};
 use crate::models::online::costs::OnlineCosts;
 use crate::models::{Model, Runner};
-use crate::types::{Forecast, Outlook, Target, TemplateCost, Timestamp, Window};
+use crate::types::{Forecast, Outlook, Quantiles, Target, TemplateCost, Timestamp, Window};
 
 /// How far ahead an agent forecasts, in seconds. Each is rounded up to whole windows.
 pub const HORIZONS_SECONDS: [u32; 7] = [1, 5, 15, 60, 300, 900, 3600];
@@ -298,10 +298,14 @@ impl Forecaster {
             .map(|(scale, lane)| (lane.0.steps.saturating_mul(scale.seconds), scale, lane))
             .collect();
         lanes.sort_by_key(|&(horizon_seconds, ..)| horizon_seconds);
+        // Capacity may have shrunk since the last rollup.
+        let ceiling = f64::from(self.learned.windows.ceiling(target));
         // Whatever may come soon may also come within a longer time.
         let mut peak = 0.0f64;
         for (horizon_seconds, scale, (lane, issued)) in lanes {
-            peak = peak.max(issued.peak());
+            peak = peak.max(issued.peak()).min(ceiling);
+            let Quantiles { p10, p50, p90 } = issued.quantiles();
+            let [p10, p50, p90] = [p10, p50, p90].map(|value| value.min(ceiling));
             outlook.forecasts.push(Forecast {
                 target,
                 horizon_seconds,
@@ -309,7 +313,7 @@ impl Forecaster {
                     .latest
                     .unwrap_or(now)
                     .plus_seconds(horizon_seconds.into()),
-                quantiles: issued.quantiles(),
+                quantiles: Quantiles { p10, p50, p90 },
                 peak: (target == Target::Cpu).then_some(peak),
             });
             outlook

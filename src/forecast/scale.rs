@@ -109,6 +109,12 @@ impl Scale {
         track.map_or(&[], |track| track.panel.values(lag, count))
     }
 
+    pub fn ceiling(&self, target: Target) -> f32 {
+        self.tracks[target]
+            .as_ref()
+            .map_or(LARGEST, |track| track.ceiling)
+    }
+
     fn tracks_mut(&mut self) -> impl Iterator<Item = &mut Track> {
         self.tracks
             .iter_mut()

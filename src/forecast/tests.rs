@@ -222,6 +222,7 @@ fn wild_window() -> impl Strategy<Value = (i64, Window)> {
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 24,
+        max_shrink_iters: 200,
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

@@ -27,7 +27,7 @@ pub struct Track {
     pub lanes: Vec<Lane>,
     step: i64,
     missing_steps: u64,
-    ceiling: f32,
+    pub ceiling: f32,
 }
 
 /// One horizon of a track. Forecasts still waiting are not saved: a restart is a gap.
