@@ -4,6 +4,7 @@
 //! bytes they were read from, so nothing is allocated for a line.
 
 mod access;
+pub mod block;
 mod mysql;
 mod number;
 mod parser;

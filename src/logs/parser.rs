@@ -4,12 +4,15 @@ use anyhow::{Result, ensure};
 use memchr::memchr;
 
 use super::access::AccessReader;
+use super::block::Padded;
 use super::mysql::{self, general, slow};
 use super::time::TimeReader;
 use super::{Cursor, Format, Kind, Visitor};
 use crate::types::{Flow, MAX_RECORD_BYTES};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+const GENERAL_LOG: &str = "a general log has no latency, and MariaDB's has no time zone, so that \
+    is taken as UTC: the slow log with long_query_time = 0 has both";
 
 pub struct Parser {
     /// The kind that the user named. Otherwise each file's is recognised.
@@ -49,11 +52,12 @@ impl Parser {
             Kind::MysqlSlow => (Kind::MysqlSlow, "mysql-slow"),
             Kind::MysqlGeneral => (Kind::MysqlGeneral, "mysql-general"),
         };
+        let note = (kind == Kind::MysqlGeneral).then_some(GENERAL_LOG);
         Some(Format {
             kind,
             name: name.into(),
             layout: None,
-            notes: Vec::new(),
+            notes: note.into_iter().map(String::from).collect(),
         })
     }
 
@@ -116,7 +120,7 @@ impl Parser {
                 general::step(cursor, bytes, flow, &mut self.times, visitor)
             }
             Some(Kind::Access) | None => {
-                if self.access.read(line, visitor) {
+                if self.access.read(Padded::new(bytes).take(line.len()), visitor) {
                     cursor.kind = Some(Kind::Access);
                 } else if cursor.kind.is_some() && !line.trim_ascii().is_empty() {
                     visitor.unparsed();
@@ -149,14 +153,15 @@ impl Parser {
 }
 
 /// The first line without its ending, and the bytes after it. `None` if it is unfinished or too long.
-#[inline]
+#[inline(always)]
 pub(super) fn first_line(bytes: &[u8], flow: Flow) -> Option<(&[u8], &[u8])> {
-    let (line, after) = match memchr(b'\n', &bytes[..bytes.len().min(MAX_RECORD_BYTES)]) {
-        Some(end) => (&bytes[..end], &bytes[end + 1..]),
-        None if flow == Flow::Ended && (1..=MAX_RECORD_BYTES).contains(&bytes.len()) => {
+    let head = Padded::new(bytes).take(MAX_RECORD_BYTES);
+    let (line, after) = match head.find::<4>(|block| block.equal(b'\n')) {
+        end if end < head.len() => (&bytes[..end], &bytes[end + 1..]),
+        _ if flow == Flow::Ended && (1..=MAX_RECORD_BYTES).contains(&bytes.len()) => {
             bytes.split_at(bytes.len())
         }
-        None => return None,
+        _ => return None,
     };
     Some((line.strip_suffix(b"\r").unwrap_or(line), after))
 }

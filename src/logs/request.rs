@@ -23,6 +23,8 @@ pub struct Request<'a> {
     pub schema: &'a [u8],
     /// The whole line or entry, without its last newline.
     pub record: &'a [u8],
+    /// The record and whatever follows it, as padding for reading its parts in blocks.
+    pub buffer: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

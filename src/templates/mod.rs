@@ -5,27 +5,31 @@
 
 mod named;
 mod pattern;
+mod query;
+mod redact;
 mod rules;
 mod segment;
 mod sql;
 mod tree;
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 
 pub use rules::{Rules, generalise};
 pub use tree::SavedRoutes;
 
 use self::named::Named;
 use self::pattern::Pattern;
+use self::redact::Redactor;
+use self::segment::{Class, Method};
 use self::sql::Fingerprinter;
 use self::tree::Tree;
+use crate::logs::block::Padded;
 use crate::logs::{Action, Request};
 use crate::types::{Template, TemplateId};
 
-/// A request that was no HTTP, or a statement whose quotes do not pair up.
-const MALFORMED: &str = "{malformed}";
-/// Statements past the limit on fingerprints.
-const OTHER: &str = "{other}";
+/// How many redacted statements are remembered with their slots.
+const MAX_REMEMBERED: usize = 7000;
 
 /// Stands for a template until the next [`Templater::compact`]. Slots are small numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,10 +56,13 @@ impl Slot {
 pub struct Templater {
     routes: Vec<Pattern>,
     excluded_routes: Vec<Pattern>,
-    excluded_statements: Vec<String>,
+    excluded_statements: Vec<Vec<u8>>,
     tree: Tree,
     named: Named,
+    redactor: Redactor,
     sql: Fingerprinter,
+    /// By the hash of a redacted statement. `None` stands for one that is excluded.
+    remembered: HashMap<u64, Option<Slot>>,
     overflowed: u64,
     overflowed_at_compaction: u64,
     is_learning: bool,
@@ -66,16 +73,21 @@ impl Templater {
         let parse = |text: &String| Pattern::parse(text).with_context(|| format!("route `{text}`"));
         let (paths, statements): (Vec<_>, Vec<_>) =
             exclude.iter().partition(|text| !sql::is_statement(text));
-        let mut sql = Fingerprinter::default();
-        let mut fingerprint =
-            |text: &String| String::from_utf8_lossy(sql.fingerprint(text.as_bytes())).into_owned();
+        let fingerprint = |text: &String| {
+            let mut redactor = Redactor::default();
+            let redacted = redactor.redact(Padded::new(text.as_bytes()));
+            let start = redacted.and_then(|redacted| Some(Fingerprinter::default().fingerprint(redacted)?.to_vec()));
+            start.with_context(|| format!("exclusion `{text}`: a quote is not closed"))
+        };
         Ok(Self {
             routes: routes.iter().map(parse).collect::<Result<_>>()?,
             excluded_routes: paths.into_iter().map(parse).collect::<Result<_>>()?,
-            excluded_statements: statements.into_iter().map(&mut fingerprint).collect(),
+            excluded_statements: statements.into_iter().map(fingerprint).collect::<Result<_>>()?,
             tree: Tree::default(),
             named: Named::default(),
+            redactor: Redactor::default(),
             sql: Fingerprinter::default(),
+            remembered: HashMap::default(),
             overflowed: 0,
             overflowed_at_compaction: 0,
             is_learning: true,
@@ -85,34 +97,32 @@ impl Templater {
     /// `None` if the request is excluded.
     #[inline]
     pub fn slot(&mut self, request: &Request<'_>) -> Option<Slot> {
+        let padded = |text| Padded::within(text, request.buffer);
         match request.action {
             Action::Http {
                 method,
                 target,
                 query,
-            } => self.route(method, target, query, request.status),
-            Action::Sql(statement) => self.statement(statement),
-            Action::Malformed => Some(self.fixed(["", MALFORMED])),
+            } => self.route(Method::of(method), padded(target), padded(query), request.status),
+            Action::Sql(statement) => self.statement(padded(statement)),
+            Action::Malformed => Some(self.malformed()),
         }
     }
 
     #[inline]
-    fn route(&mut self, method: &[u8], target: &[u8], query: &[u8], status: u16) -> Option<Slot> {
-        let Some((path, query)) = segment::split_target(target, query) else {
-            return Some(self.fixed(["", MALFORMED]));
+    fn route(&mut self, method: Method, target: Padded<'_>, query: Padded<'_>, status: u16) -> Option<Slot> {
+        let Some([path, query]) = segment::split_target(target, query) else {
+            return Some(self.malformed());
         };
-        let method = segment::method(method);
-        let matches = |pattern: &&Pattern| pattern.matches(method, path);
+        let matches = |pattern: &&Pattern| pattern.matches(method, path.text());
         if self.excluded_routes.iter().any(|pattern| matches(&pattern)) {
             return None;
         }
         if let Some(pattern) = self.routes.iter().find(matches) {
-            return Some(self.named.joined([method, pattern.path()]));
+            return Some(self.named.joined([method.text(), pattern.path()]));
         }
-        if matches!(method, "GET " | "HEAD " | "")
-            && let Some(asset) = segment::asset(path)
-        {
-            return Some(self.fixed([method, asset]));
+        if let Some(class) = Class::of_asset(path).filter(|_| method.only_reads()) {
+            return Some(self.named.class(method, class));
         }
         let lesson = match is_sign_of_a_route(status) {
             true if self.is_learning => tree::Lesson::Learn,
@@ -121,25 +131,38 @@ impl Templater {
         };
         Some(match self.tree.walk(method, path, query, lesson) {
             Some(node) => Slot::route(node),
-            None => self.fixed([method, "{unknown}"]),
+            None => self.named.class(method, Class::Unknown),
         })
     }
 
-    #[inline]
-    fn fixed(&mut self, parts: [&str; 2]) -> Slot {
-        self.named.joined(parts)
+    fn malformed(&mut self) -> Slot {
+        self.named.class(Method::NONE, Class::Malformed)
     }
 
-    fn statement(&mut self, statement: &[u8]) -> Option<Slot> {
-        let text = self.sql.fingerprint(statement);
-        let is_excluded = |start: &String| text.starts_with(start.as_bytes());
-        if self.excluded_statements.iter().any(is_excluded) {
-            return None;
+    fn statement(&mut self, statement: Padded<'_>) -> Option<Slot> {
+        let Some(redacted) = self.redactor.redact(statement) else {
+            return Some(self.malformed());
+        };
+        let key = redacted.hash();
+        if let Some(&slot) = self.remembered.get(&key) {
+            return slot;
         }
-        Some(self.named.statement(text).unwrap_or_else(|| {
-            self.overflowed += 1;
-            self.fixed(["", OTHER])
-        }))
+        let Some(text) = self.sql.fingerprint(redacted) else {
+            return Some(self.malformed());
+        };
+        let mut slot = None;
+        if !(self.excluded_statements.iter()).any(|start| sql::starts_with(text, start)) {
+            slot = self.named.statement(text);
+            if slot.is_none() {
+                self.overflowed += 1;
+                return Some(self.named.class(Method::NONE, Class::Other));
+            }
+        }
+        if self.remembered.len() >= MAX_REMEMBERED {
+            self.remembered.clear();
+        }
+        self.remembered.insert(key, slot);
+        slot
     }
 
     /// The slot's text, with the names that have by now proved to be common.
@@ -174,6 +197,7 @@ impl Templater {
     pub fn compact(&mut self) {
         self.tree = Tree::restore(&self.tree.save());
         self.named = Named::default();
+        self.remembered.clear();
         self.overflowed_at_compaction = self.overflowed;
     }
 

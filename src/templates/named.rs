@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Slot;
+use super::segment::{Class, METHODS, Method};
 use crate::types::Template;
 
 const MAX_STATEMENTS: usize = 2048;
@@ -12,14 +13,32 @@ pub const PATIENCE: u64 = 200_000;
 /// A longer fingerprint is cut, and ends in a hash of the whole.
 const MAX_TEXT_BYTES: usize = 1000;
 
-#[derive(Default)]
 pub struct Named {
     templates: Vec<Template>,
     slots: HashMap<u64, Slot>,
+    classes: Box<[[Option<Slot>; Class::COUNT]; METHODS.len()]>,
+}
+
+impl Default for Named {
+    fn default() -> Self {
+        Self {
+            templates: Vec::new(),
+            slots: HashMap::default(),
+            classes: Box::new([[None; Class::COUNT]; METHODS.len()]),
+        }
+    }
 }
 
 impl Named {
-    #[inline]
+    #[inline(always)]
+    pub fn class(&mut self, method: Method, class: Class) -> Slot {
+        self.classes[method.0][class as usize].unwrap_or_else(|| {
+            let slot = self.joined([method.text(), class.text()]);
+            *self.classes[method.0][class as usize].insert(slot)
+        })
+    }
+
+    #[inline(never)]
     pub fn joined(&mut self, [first, second]: [&str; 2]) -> Slot {
         let key = xxh3_64_with_seed(second.as_bytes(), xxh3_64(first.as_bytes()));
         let known = self.slots.get(&key).copied();

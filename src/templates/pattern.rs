@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::segment::{self, METHODS};
+use super::segment::{METHODS, Method};
 use crate::types::TemplateId;
 
 pub struct Pattern {
-    /// As [`segment::method`] gives it; empty for any.
-    method: &'static str,
+    /// [`Method::NONE`] matches any.
+    method: Method,
     path: String,
     /// `None` matches any one segment.
     segments: Vec<Option<Box<[u8]>>>,
@@ -19,8 +19,8 @@ impl Pattern {
         let text = text.trim();
         let (method, path) = text.split_once(' ').unwrap_or(("", text));
         let (method, path) = (method.to_ascii_uppercase(), path.trim_start());
-        let known = segment::method(method.as_bytes());
-        ensure!(known.trim_end() == method, "`{method}` is no HTTP method");
+        let known = Method::of(method.as_bytes());
+        ensure!(known.text().trim_end() == method, "`{method}` is no HTTP method");
         ensure!(
             path.starts_with('/'),
             "it must be a path such as /users/{{name}}, perhaps after a method"
@@ -58,7 +58,7 @@ impl Pattern {
         &self.path
     }
 
-    pub fn matches(&self, method: &str, path: &[u8]) -> bool {
+    pub fn matches(&self, method: Method, path: &[u8]) -> bool {
         let mut parts = path
             .split(|&byte| byte == b'/')
             .filter(|part| !part.is_empty());
@@ -66,7 +66,7 @@ impl Pattern {
             let part = parts.next();
             part.is_some_and(|part| wanted.as_deref().is_none_or(|wanted| wanted == part))
         };
-        (self.method.is_empty() || self.method == method)
+        (self.method == Method::NONE || self.method == method)
             && self.segments.iter().all(fits)
             && (self.takes_rest || parts.next().is_none())
     }

@@ -1,87 +1,133 @@
 //! What the parts of a URL are, judged by their shape alone.
 
-use memchr::{memchr, memchr3, memmem};
+use memchr::{memchr, memchr2, memmem};
+
+use crate::logs::block::{Padded, first_bits};
 
 /// Each with the space that follows it in a template. The last is for logs without a method.
+#[rustfmt::skip]
 pub const METHODS: [&str; 20] = [
-    "GET ",
-    "POST ",
-    "HEAD ",
-    "PUT ",
-    "DELETE ",
-    "PATCH ",
-    "OPTIONS ",
-    "CONNECT ",
-    "TRACE ",
-    "QUERY ",
-    "PURGE ",
-    "PROPFIND ",
-    "PROPPATCH ",
-    "MKCOL ",
-    "COPY ",
-    "MOVE ",
-    "LOCK ",
-    "UNLOCK ",
-    "OTHER ",
-    "",
+    "GET ", "HEAD ", "POST ", "PUT ", "DELETE ", "PATCH ", "OPTIONS ", "CONNECT ", "TRACE ",
+    "QUERY ", "PURGE ", "PROPFIND ", "PROPPATCH ", "MKCOL ", "COPY ", "MOVE ", "LOCK ", "UNLOCK ",
+    "OTHER ", "",
 ];
 
 /// No name is longer.
 const MAX_NAME_BYTES: usize = 48;
 
-#[inline]
-pub fn method(method: &[u8]) -> &'static str {
-    if method == b"GET" {
-        return METHODS[0];
+/// A place in [`METHODS`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Method(pub usize);
+
+impl Method {
+    pub const OTHER: Self = Self(METHODS.len() - 2);
+    pub const NONE: Self = Self(METHODS.len() - 1);
+
+    #[inline(always)]
+    pub fn of(name: &[u8]) -> Self {
+        match name {
+            b"GET" => Self(0),
+            b"POST" => Self(2),
+            _ => {
+                let is_it = |known: &&str| known.trim_ascii_end().as_bytes() == name;
+                METHODS.iter().position(is_it).map_or(Self::OTHER, Self)
+            }
+        }
     }
-    let is_it = |known: &&str| known.trim_ascii_end().as_bytes() == method;
-    METHODS.into_iter().find(is_it).unwrap_or("OTHER ")
+
+    pub fn only_reads(self) -> bool {
+        self.0 < 2 || self == Self::NONE
+    }
+
+    pub fn text(self) -> &'static str {
+        METHODS[self.0]
+    }
 }
 
 /// The path, from its first slash, and the query. `None` if the target has no path.
-#[inline]
-pub fn split_target<'a>(target: &'a [u8], query: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let target = match target {
-        [b'/', ..] => target,
-        _ => {
-            let host = &target[memmem::find(target, b"://")? + 3..];
-            memchr(b'/', host).map_or(&b"/"[..], |at| &host[at..])
-        }
-    };
-    let query = query.strip_prefix(b"?").unwrap_or(query);
+#[inline(always)]
+pub fn split_target<'a>(mut target: Padded<'a>, query: Padded<'a>) -> Option<[Padded<'a>; 2]> {
+    if !target.text().starts_with(b"/") {
+        target = without_host(target)?;
+    }
     // What follows a semicolon is a parameter such as `jsessionid`.
-    let Some(end) = memchr3(b'?', b';', b'#', target) else {
-        return Some((target, query));
+    let end = target.find::<4>(|block| block.equal(b'?') | block.equal(b';') | block.equal(b'#'));
+    let rest = target.skip(end);
+    let mark = match rest.text() {
+        [] => None,
+        [b'?', ..] => Some(0),
+        text => memchr(b'?', text),
     };
-    let (path, rest) = target.split_at(end);
-    let mark = if rest[0] == b'?' {
-        Some(0)
-    } else {
-        memchr(b'?', rest)
-    };
-    Some((path, mark.map_or(query, |at| &rest[at + 1..])))
+    let apart = || query.skip(query.text().starts_with(b"?").into());
+    Some([target.take(end), mark.map_or_else(apart, |at| rest.skip(at + 1))])
 }
 
-/// The class of a static file, by its extension.
-#[inline]
-pub fn asset(path: &[u8]) -> Option<&'static str> {
-    let length = path.iter().rev().take(6).position(|&byte| byte == b'.')?;
-    let mut extension = [0; 5];
-    for (lower, byte) in extension.iter_mut().zip(&path[path.len() - length..]) {
-        *lower = byte.to_ascii_lowercase();
+#[cold]
+fn without_host(url: Padded<'_>) -> Option<Padded<'_>> {
+    let scheme = &url.text()[..memmem::find(url.text(), b"://")?];
+    let host = url.skip(scheme.len() + 3);
+    let end = memchr2(b'/', b'?', host.text()).filter(|&at| host.text()[at] == b'/');
+    let path = end.map_or(Padded::new(b"/"), |at| host.skip(at));
+    scheme.iter().all(u8::is_ascii_alphabetic).then_some(path)
+}
+
+/// The templates that have no path, each perhaps after a method.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Script,
+    Style,
+    Image,
+    Font,
+    Media,
+    Download,
+    /// A path that no route is known for, with a status that does not show that there is one.
+    Unknown,
+    /// A request that was no HTTP, or a statement whose quotes do not pair up.
+    Malformed,
+    /// A statement past the limit on fingerprints.
+    Other,
+}
+
+impl Class {
+    pub const COUNT: usize = Self::Other as usize + 1;
+
+    pub const fn text(self) -> &'static str {
+        match self {
+            Self::Script => "{script}",
+            Self::Style => "{style}",
+            Self::Image => "{image}",
+            Self::Font => "{font}",
+            Self::Media => "{media}",
+            Self::Download => "{download}",
+            Self::Unknown => "{unknown}",
+            Self::Malformed => "{malformed}",
+            Self::Other => "{other}",
+        }
     }
-    Some(match &extension[..length] {
-        b"js" | b"mjs" | b"map" | b"wasm" => "{script}",
-        b"css" => "{style}",
-        b"jpg" | b"jpeg" | b"png" | b"gif" | b"webp" | b"avif" | b"svg" | b"ico" | b"bmp"
-        | b"xbm" | b"tif" | b"tiff" => "{image}",
-        b"woff" | b"woff2" | b"ttf" | b"otf" | b"eot" => "{font}",
-        b"mp4" | b"webm" | b"mov" | b"mpg" | b"avi" | b"ts" | b"m4s" | b"m3u8" | b"mp3"
-        | b"ogg" | b"wav" | b"m4a" => "{media}",
-        b"pdf" | b"zip" | b"gz" | b"tgz" | b"xz" | b"bz2" | b"zst" | b"tar" | b"iso" | b"dmg"
-        | b"deb" | b"rpm" | b"apk" | b"jar" => "{download}",
-        _ => return None,
-    })
+
+    /// The class of a static file, by its extension.
+    #[inline(always)]
+    pub fn of_asset(path: Padded<'_>) -> Option<Self> {
+        let tail = path.skip(path.len().saturating_sub(6));
+        let dots = tail.block::<1>().equal(b'.') & first_bits(tail.len());
+        let extension = tail.skip(dots.checked_ilog2()? as usize + 1);
+        let word = extension.block::<1>().word(extension.len()) as u64;
+        // Setting this bit puts letters in lower case, leaves digits, and turns the zeros into spaces.
+        let [lower @ .., _, _, _] = (word | 0x2020_2020_2020_2020).to_le_bytes();
+        Some(match &lower {
+            b"js   " | b"mjs  " | b"wasm " => Self::Script,
+            b"css  " => Self::Style,
+            b"jpg  " | b"jpeg " | b"png  " | b"gif  " | b"webp " | b"avif " | b"svg  "
+            | b"ico  " | b"bmp  " | b"xbm  " | b"tif  " | b"tiff " => Self::Image,
+            b"woff " | b"woff2" | b"ttf  " | b"otf  " | b"eot  " => Self::Font,
+            b"mp4  " | b"webm " | b"mov  " | b"mpg  " | b"avi  " | b"ts   " | b"m4s  "
+            | b"m3u8 " | b"mp3  " | b"ogg  " | b"wav  " | b"m4a  " => Self::Media,
+            b"pdf  " | b"zip  " | b"gz   " | b"tgz  " | b"xz   " | b"bz2  " | b"zst  "
+            | b"tar  " | b"iso  " | b"dmg  " | b"deb  " | b"rpm  " | b"apk  " | b"jar  "
+            | b"map  " => Self::Download,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,121 +142,104 @@ pub enum Shape {
     Name,
 }
 
-const DIGIT: u8 = 1;
-const HEX_LETTER: u8 = 2;
-const LOWER: u8 = 4;
-const UPPER: u8 = 8;
-const NOT_HEX: u8 = 16;
-const SEPARATOR: u8 = 32;
-const ODD: u8 = 64;
-const ESCAPE: u8 = 128;
-
-const CLASSES: [u8; 256] = {
-    let mut classes = [ODD; 256];
-    let mut byte = 0;
-    while byte < 128 {
-        classes[byte as usize] = match byte {
-            b'0'..=b'9' => DIGIT,
-            b'a'..=b'f' => LOWER | HEX_LETTER,
-            b'g'..=b'z' => LOWER | NOT_HEX,
-            b'A'..=b'F' => UPPER | HEX_LETTER,
-            b'G'..=b'Z' => UPPER | NOT_HEX,
-            b'-' | b'_' | b'.' | b',' | b':' => SEPARATOR,
-            b'@' | b'%' => ODD | ESCAPE,
-            _ => ODD,
-        };
-        byte += 1u8;
-    }
-    classes
-};
-
-/// The bytes before the first for which `is_end` holds, and their shape.
-#[inline(always)]
-pub fn scan(text: &[u8], is_end: impl Fn(u8) -> bool) -> (&[u8], Shape) {
-    let (mut seen, mut digits, mut length) = (0, 0, 0);
-    for &byte in text {
-        if is_end(byte) {
-            break;
+impl Shape {
+    /// A long part is judged by its first 64 bytes.
+    #[inline(always)]
+    pub fn of(part: Padded<'_>) -> Self {
+        let (block, length) = (part.block::<4>(), part.len());
+        let all = first_bits(length);
+        let digits = block.within(b'0', b'9') & all;
+        if digits == all {
+            return Self::Id;
         }
-        let class = CLASSES[usize::from(byte)];
-        seen |= class;
-        digits += usize::from(class & DIGIT);
-        length += 1;
-    }
-    let part = &text[..length];
-    (part, shape(part, seen, digits))
-}
-
-#[inline(always)]
-fn shape(part: &[u8], seen: u8, digits: usize) -> Shape {
-    let has = |classes: u8| seen & classes == classes;
-    let length = part.len();
-    if has(ODD) {
-        let is_email =
-            has(ESCAPE) && (part.contains(&b'@') || memmem::find(part, b"%40").is_some());
-        return if is_email {
-            Shape::Token
-        } else {
-            Shape::Opaque
-        };
-    }
-    if has(DIGIT) && !has(NOT_HEX) && (!has(HEX_LETTER) || length >= 7) {
-        return Shape::Id;
-    }
-    let is_random = digits >= 4
-        || (length >= 24 && !has(SEPARATOR))
-        || (length >= 8 && has(DIGIT | UPPER | LOWER))
-        || (length >= 10 && digits >= 2 && !has(SEPARATOR));
-    match length {
-        _ if is_random => Shape::Token,
-        ..=MAX_NAME_BYTES => Shape::Name,
-        _ => Shape::Opaque,
-    }
-}
-
-/// Several words, as in an article's title.
-pub fn is_slug(name: &[u8]) -> bool {
-    name.contains(&b'-') && !name.contains(&b'.') && name.len() >= 8
-}
-
-/// Only so many keys of a query, within so many bytes, are looked at.
-const MAX_KEYS: usize = 8;
-const MAX_QUERY_BYTES: usize = 2048;
-
-/// Writes the query's keys, sorted and joined by `&`. A key that cannot be shown becomes `*`.
-#[inline]
-pub fn write_keys(query: &[u8], out: &mut Vec<u8>) {
-    let mut keys: [&[u8]; MAX_KEYS] = [b""; MAX_KEYS];
-    let mut count = 0;
-    let mut rest = &query[..query.len().min(MAX_QUERY_BYTES)];
-    while !rest.is_empty() && count < MAX_KEYS {
-        let (key, shape) = scan(rest, |byte| matches!(byte, b'=' | b'&' | b'[' | b'%'));
-        let (pair, after) = rest.split_at(memchr(b'&', rest).unwrap_or(rest.len()));
-        rest = after.get(1..).unwrap_or_default();
-        // A word without `=` is a value. `ids[3]=` and its escaped form are the key `ids`.
-        let tail = &pair[key.len()..];
-        let is_key = tail.starts_with(b"=")
-            || ((tail.starts_with(b"[") || tail.starts_with(b"%5B")) && tail.contains(&b'='));
-        let key = match shape {
-            Shape::Name if is_key && !key.is_empty() => key,
-            _ => b"*",
-        };
-        if !pair.is_empty() && !is_tracking(key) && !keys[..count].contains(&key) {
-            keys[count] = key;
-            count += 1;
+        let lower = block.within(b'a', b'z') & all;
+        let upper = block.within(b'A', b'Z') & all;
+        let separators = (block.within(b',', b'.') | block.equal(b'_') | block.equal(b':')) & all;
+        if digits | lower | upper | separators != all {
+            return Self::of_odd(part.text());
+        }
+        let letters = lower | upper;
+        let hex = (block.within(b'a', b'f') | block.within(b'A', b'F')) & all;
+        if digits != 0 && letters == hex && (letters == 0 || length >= 7) {
+            return Self::Id;
+        }
+        let is_random = (length >= 24 && separators == 0)
+            || (digits != 0
+                && (digits.count_ones() >= 4
+                    || (length >= 8 && lower != 0 && upper != 0)
+                    || (length >= 10 && digits.count_ones() >= 2 && separators == 0)))
+            // Capitals start the words of `getUserProfile`, and are half of a random string.
+            || (upper != 0
+                && length >= 12
+                && upper.count_ones() as usize * 3 >= length
+                && (upper & lower << 1).count_ones() >= 2);
+        match length {
+            _ if is_random => Self::Token,
+            ..=MAX_NAME_BYTES => Self::Name,
+            _ => Self::Opaque,
         }
     }
-    keys[..count].sort_unstable();
-    out.clear();
-    for key in &keys[..count] {
-        out.extend_from_slice(key);
-        out.push(b'&');
+
+    fn of_odd(part: &[u8]) -> Self {
+        let is_email = part.contains(&b'@') || part.windows(3).take(64).any(|at| at == b"%40");
+        if is_email { Self::Token } else { Self::Opaque }
     }
-    out.pop();
 }
 
-/// Keys that links and caches add, and that servers ignore.
-#[inline]
-fn is_tracking(key: &[u8]) -> bool {
-    key.starts_with(b"utm_") || matches!(key, b"_" | b"fbclid" | b"gclid" | b"msclkid" | b"_ga")
+/// Words joined by hyphens: how many, or one for any other name.
+pub fn words(name: &[u8]) -> usize {
+    match name.contains(&b'.') && !name.ends_with(b".html") {
+        true => 1,
+        false => 1 + name.iter().filter(|&&byte| byte == b'-').count(),
+    }
+}
+
+/// A segment, a set of query keys or a mark, with a hash that is the same in every run.
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    pub text: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> Label<'a> {
+    pub const fn new(text: &'a str) -> Self {
+        let text = text.as_bytes();
+        let (mut hash, mut word, mut at) = (0, 0, 0);
+        while at < text.len() {
+            word |= (text[at] as u128) << (8 * (at % 16));
+            at += 1;
+            if at % 16 == 0 || at == text.len() {
+                (hash, word) = (mix(hash, word), 0);
+            }
+        }
+        Self { text, hash }
+    }
+
+    /// Text of our own, which differs from a segment that spells the same.
+    pub const fn mark(text: &'a str) -> Self {
+        let Self { text, hash } = Self::new(text);
+        Self { text, hash: !hash }
+    }
+
+    /// As [`Self::new`], but quick. Text too long for a name is hashed in part.
+    #[inline(always)]
+    pub fn read(part: Padded<'a>) -> Self {
+        let (mut hash, mut rest) = (0, part.take(MAX_NAME_BYTES + 1));
+        while !rest.is_empty() {
+            hash = mix(hash, rest.block::<1>().word(rest.len()));
+            rest = rest.skip(16);
+        }
+        Self {
+            text: part.text(),
+            hash,
+        }
+    }
+}
+
+#[inline(always)]
+pub const fn mix(hash: u64, word: u128) -> u64 {
+    let low = word as u64 ^ hash ^ 0x9E37_79B9_7F4A_7C15;
+    let high = (word >> 64) as u64 ^ 0xD6E8_FEB8_6659_FD93;
+    let product = low as u128 * high as u128;
+    product as u64 ^ (product >> 64) as u64
 }

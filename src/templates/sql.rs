@@ -1,13 +1,9 @@
-//! SQL fingerprints: a statement in lower case and even spacing, without literals or comments, and
-//! with each list cut to one item.
+//! SQL fingerprints: a redacted statement in lower case and even spacing, with each list cut to one
+//! item.
 
-use super::MALFORMED;
+use super::redact::Redacted;
+use crate::logs::block::Padded;
 use crate::logs::lexer;
-
-/// Only so much of a statement is read.
-const MAX_STATEMENT_BYTES: usize = 16 * 1024;
-
-const ADMINISTRATOR: &[u8] = b"# administrator command: ";
 
 const LETTER: u8 = 1;
 const DIGIT: u8 = 2;
@@ -27,6 +23,17 @@ const CLASSES: [u8; 256] = {
     classes
 };
 
+#[inline(always)]
+pub fn is_word_byte(byte: u8) -> bool {
+    CLASSES[usize::from(byte)] != 0
+}
+
+/// Whether a fingerprint starts with these whole words.
+pub fn starts_with(fingerprint: &[u8], start: &[u8]) -> bool {
+    let splits_word = |rest: &[u8]| [start.last(), rest.first()].iter().all(|byte| byte.is_some_and(|&byte| is_word_byte(byte)));
+    fingerprint.strip_prefix(start).is_some_and(|rest| !splits_word(rest))
+}
+
 /// Whether a user's exclusion is the start of a statement, rather than a route.
 pub fn is_statement(text: &str) -> bool {
     const VERBS: &str = "select insert update delete replace set show use call do begin start \
@@ -43,61 +50,41 @@ pub struct Fingerprinter {
     out: Vec<u8>,
     /// Where the open parentheses stand in `out`.
     groups: Vec<usize>,
-    /// The last statement ended within a string. If that string held a slow log's header, then this
-    /// "statement" is the rest of it.
-    follows_open_quote: bool,
 }
 
 impl Fingerprinter {
-    pub fn fingerprint(&mut self, statement: &[u8]) -> &[u8] {
+    /// `None` if strings and code seem to have changed places.
+    pub fn fingerprint(&mut self, statement: Redacted<'_>) -> Option<&[u8]> {
         self.out.clear();
         self.groups.clear();
-        let is_cut = statement.len() > MAX_STATEMENT_BYTES;
-        let text = &statement[..statement.len().min(MAX_STATEMENT_BYTES)];
-        let is_command =
-            text.starts_with(ADMINISTRATOR) && text.len() < 48 && !text.contains(&b'\n');
-        // With a quote missing, strings and code have changed places.
-        let is_open = self
-            .tokens(if is_command { &text[1..] } else { text })
-            .is_none()
-            && !is_cut;
-        if std::mem::replace(&mut self.follows_open_quote, is_open) || is_open {
-            return MALFORMED.as_bytes();
-        }
-        if is_cut {
+        self.tokens(statement.text)?;
+        if statement.is_cut {
             self.close_groups();
         }
         while let Some(b' ' | b';') = self.out.last() {
             self.out.pop();
         }
         self.out.make_ascii_lowercase();
-        if self.out.is_empty() {
-            b"{empty}"
-        } else {
-            &self.out
-        }
+        Some(if self.out.is_empty() { b"{empty}" } else { &self.out })
     }
 
-    /// `None` if the text ends within quotes.
-    #[inline]
     fn tokens(&mut self, mut text: &[u8]) -> Option<()> {
         while let Some(&first) = text.first() {
             let length = match first {
                 0..=b' ' | 0x7F => 1,
-                _ if CLASSES[usize::from(first)] == LETTER => self.word(text),
-                b'0'..=b'9' => self.number(text),
-                b'\'' | b'"' => {
-                    self.literal();
-                    lexer::quoted_length(text)?
-                }
+                _ if is_word_byte(first) => self.word(text),
+                b'\\' => return None,
                 b'`' => {
-                    let length = lexer::quoted_length(text)?;
+                    // Only a statement that was cut leaves a name open.
+                    let Some(length) = lexer::quoted_length(Padded::new(text)) else {
+                        break;
+                    };
                     self.name(&text[1..length - 1]);
                     length
                 }
                 b'(' => self.open(),
                 b')' => 1 + self.close(&text[1..]),
-                _ => lexer::comment_length(text).unwrap_or_else(|| self.punctuation(text)),
+                _ => self.punctuation(text),
             };
             text = &text[length..];
         }
@@ -122,9 +109,13 @@ impl Fingerprinter {
         ends_with_word(&self.out, word)
     }
 
-    /// Whether the last token is a value or name, so that a sign after it is an operator.
+    /// Whether the last token is a value or name, so that a sign after it is an operator, and a
+    /// parenthesis starts a call.
     fn follows_operand(&self) -> bool {
-        matches!(self.out[..], [.., last, b' '] if CLASSES[usize::from(last)] != 0 || b")?".contains(&last))
+        const KEYWORDS: &str = "in and or where on values value from join not exists as select \
+            union between when then else limit offset interval having";
+        let is_keyword = || KEYWORDS.split(' ').any(|word| self.follows(word.as_bytes()));
+        matches!(self.out[..], [.., last, b' '] if is_word_byte(last) || b")?".contains(&last)) && !is_keyword()
     }
 
     #[inline(always)]
@@ -136,7 +127,7 @@ impl Fingerprinter {
         }
         let (word, rest) = text.split_at(length);
         let is = |keyword: &[u8]| word.eq_ignore_ascii_case(keyword);
-        if rest.first() == Some(&b'\'') && (length == 1 || word[0] == b'_') {
+        if matches!((word, rest), ([_], [b'?', ..]) | ([b'_', ..], [b'?', ..] | [b' ', b'?', ..])) {
             // The prefix of a string, as in `x'1F'` or `_binary'…'`.
         } else if seen & DIGIT != 0 {
             self.name(word);
@@ -168,19 +159,6 @@ impl Fingerprinter {
         self.out.push(b' ');
     }
 
-    #[inline]
-    fn number(&mut self, text: &[u8]) -> usize {
-        self.literal();
-        let is_part = |at: usize| match text[at] {
-            b'.' => true,
-            b'+' | b'-' => text[at - 1] | 0x20 == b'e' && !text.starts_with(b"0x"),
-            byte => CLASSES[usize::from(byte)] != 0,
-        };
-        (1..text.len())
-            .find(|&at| !is_part(at))
-            .unwrap_or(text.len())
-    }
-
     /// Literals in a row, with or without commas, make one `?`.
     #[inline]
     fn literal(&mut self) {
@@ -195,11 +173,7 @@ impl Fingerprinter {
     }
 
     fn open(&mut self) -> usize {
-        const SPACED: [&[u8]; 14] = [
-            b"in", b"and", b"or", b"where", b"on", b"values", b"value", b"from", b"join", b"not",
-            b"exists", b"as", b"select", b"union",
-        ];
-        if self.follows_operand() && !SPACED.iter().any(|word| self.follows(word)) {
+        if self.follows_operand() {
             self.unspace();
         }
         self.groups.push(self.out.len());
@@ -238,8 +212,7 @@ impl Fingerprinter {
     #[inline]
     fn punctuation(&mut self, text: &[u8]) -> usize {
         match *text {
-            [b'-' | b'+', b'0'..=b'9' | b'.', ..] if !self.follows_operand() => {}
-            [b'.', b'0'..=b'9', ..] if !self.follows_operand() => return self.number(text),
+            [b'-' | b'+' | b'.', b'?', ..] | [b'-' | b'+', b'.', b'?', ..] if !self.follows_operand() => {}
             [b'?', ..] => self.literal(),
             [b'@', ..] => self.out.push(b'@'),
             [b'.', ..] => {
@@ -286,8 +259,7 @@ fn rows_length(text: &[u8]) -> usize {
             }
             0..=b' ' | b',' => 1,
             _ if depth == 0 => return end,
-            b'\'' | b'"' | b'`' => lexer::quoted_length(&text[at..]).unwrap_or(text.len()),
-            _ => lexer::comment_length(&text[at..]).unwrap_or(1),
+            _ => 1,
         };
     }
     text.len()

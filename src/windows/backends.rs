@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Counted;
-use super::tally::{Tally, add_totals};
+use super::tally::{Places, Tally, add_totals};
 use crate::logs::Request;
 use crate::templates::is_sign_of_a_route;
 use crate::types::{Template, TemplateCount, Timestamp, Window};
@@ -30,7 +30,7 @@ impl Default for Backends {
 
 impl Backends {
     /// Counts a request for the backend that answered it. False if there was no room for that one.
-    pub fn count(&mut self, tally: &mut Tally, request: &Request<'_>, weight: u32) -> bool {
+    pub fn count(&mut self, tally: &mut Tally, request: &Request<'_>, weight: u32, places: &mut Places) -> bool {
         let name = request
             .backend
             .rsplit(|&byte| byte == b' ')
@@ -75,7 +75,7 @@ impl Backends {
             };
             *total = total.saturating_add(weight);
         }
-        add_totals(window, request, weight);
+        add_totals(window, request, weight, places);
         true
     }
 

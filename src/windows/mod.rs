@@ -181,7 +181,7 @@ impl Windows {
         };
         let tally = &mut self.open[at];
         tally.count(request, slot, weight, &mut self.places);
-        if !request.backend.is_empty() && !self.backends.count(tally, request, weight) {
+        if !request.backend.is_empty() && !self.backends.count(tally, request, weight, &mut self.places) {
             self.mishaps.backends_overflowed += 1;
         }
     }

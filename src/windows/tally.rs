@@ -23,12 +23,22 @@ pub struct Tally {
     pub backends: Vec<(String, Window)>,
 }
 
-/// Remembers where each slot was last counted, so that the next request needs no search, and keeps
-/// the lists of closed tallies for new ones.
-#[derive(Default)]
+/// Remembers where each slot and latency bucket was last counted, so that the next request needs no
+/// search, and keeps the lists of closed tallies for new ones.
 pub struct Places {
     by_slot: Vec<u32>,
+    by_bucket: [u8; 256],
     spare: Vec<Vec<Count>>,
+}
+
+impl Default for Places {
+    fn default() -> Self {
+        Self {
+            by_slot: Vec::new(),
+            by_bucket: [0; 256],
+            spare: Vec::new(),
+        }
+    }
 }
 
 impl Places {
@@ -115,7 +125,7 @@ impl Tally {
             &mut count.served
         };
         *total = total.saturating_add(weight);
-        add_totals(&mut self.window, request, weight);
+        add_totals(&mut self.window, request, weight, places);
     }
 
     fn add_slot(&mut self, slot: Slot, places: &mut Places) -> usize {
@@ -170,7 +180,7 @@ impl Tally {
 
 /// Adds all that a window holds of a request, but for its template.
 #[inline(always)]
-pub fn add_totals(window: &mut Window, request: &Request<'_>, weight: u32) {
+pub fn add_totals(window: &mut Window, request: &Request<'_>, weight: u32, places: &mut Places) {
     let add = |total: &mut u64, value: u64| {
         *total = total.saturating_add(value.saturating_mul(weight.into()));
     };
@@ -184,12 +194,20 @@ pub fn add_totals(window: &mut Window, request: &Request<'_>, weight: u32) {
         let latency = window.latency.get_or_insert_default();
         add(&mut latency.sum_micros, micros);
         let bucket = Latency::bucket(micros);
-        match latency
-            .buckets
-            .binary_search_by_key(&bucket, |entry| entry.0)
-        {
-            Ok(at) => latency.buckets[at].1 = latency.buckets[at].1.saturating_add(weight),
-            Err(at) => latency.buckets.insert(at, (bucket, weight)),
+        let hint = &mut places.by_bucket[usize::from(bucket)];
+        match latency.buckets.get_mut(usize::from(*hint)) {
+            Some(entry) if entry.0 == bucket => entry.1 = entry.1.saturating_add(weight),
+            _ => *hint = add_to_bucket(&mut latency.buckets, bucket, weight),
         }
     }
+}
+
+/// Returns the bucket's place.
+fn add_to_bucket(buckets: &mut Vec<(u8, u32)>, bucket: u8, weight: u32) -> u8 {
+    let at = buckets.partition_point(|entry| entry.0 < bucket);
+    match buckets.get_mut(at) {
+        Some(entry) if entry.0 == bucket => entry.1 = entry.1.saturating_add(weight),
+        _ => buckets.insert(at, (bucket, weight)),
+    }
+    at as u8
 }

@@ -3,29 +3,48 @@
 //! No JSON library would do: nginx passes invalid UTF-8 through, and writes an unset number as
 //! nothing. Reading the other lines by the resulting layout also spares looking up every key.
 
+use memchr::{memchr, memmem};
+
 use super::line::quoted_length;
 use super::recognise::{Guess, NO_LATENCY, UNNAMED_NUMBER, is_number, is_seconds};
 use crate::logs::number::span;
 use crate::logs::time::TimeReader;
 
 const MAX_FIELDS: usize = 256;
+/// An object with one of these in its key has a status and times that are not the request's.
+const FOREIGN: [&str; 3] = ["upstream", "backend", "proxy"];
+const OWN_NAMES: [&str; 5] = ["body_bytes_sent", "request_time", "request_uri", "remote_addr", "host"];
 
 pub fn recognise(line: &[u8], guess: &mut Guess) -> Option<()> {
     (guess.name, guess.note) = ("json", Some(NO_LATENCY));
-    let mut rest = line;
+    let (prefix, mut rest) = line.split_at(memchr(b'{', line)?);
+    // Syslog and container runtimes put words of their own before each line.
+    guess.text += if prefix.is_empty() { "" } else { "${_}" };
+    // For each open object, whether it describes something other than the request.
+    let mut is_foreign = Vec::new();
+    let mut key = String::new();
     for _ in 0..MAX_FIELDS {
         let (marks, after) = span(rest, |byte| b"{}, \t".contains(&byte));
         guess.text += str::from_utf8(marks).ok()?;
+        for mark in marks {
+            match mark {
+                b'{' => is_foreign.push(FOREIGN.iter().any(|word| key.contains(word))),
+                b'}' => _ = is_foreign.pop(),
+                _ => {}
+            }
+        }
         if after.is_empty() {
             return Some(());
         }
-        rest = field(after, guess)?;
+        let owner = is_foreign.contains(&true).then_some("upstream_");
+        (key, rest) = field(line, after, owner.unwrap_or_default(), guess)?;
     }
     None
 }
 
-/// Describes `"key": value`, or `"key":` alone before a nested object, and returns what follows.
-fn field<'a>(text: &'a [u8], guess: &mut Guess) -> Option<&'a [u8]> {
+/// Describes `"key": value`, or `"key":` alone before a nested object, and returns the key as a
+/// variable's name, with what follows.
+fn field<'a>(line: &[u8], text: &'a [u8], owner: &str, guess: &mut Guess) -> Option<(String, &'a [u8])> {
     let inner = text.strip_prefix(b"\"")?;
     let key = str::from_utf8(&inner[..quoted_length(inner)?]).ok()?;
     let (colon, rest) = span(&inner[key.len() + 1..], |byte| b": \t".contains(&byte));
@@ -35,8 +54,11 @@ fn field<'a>(text: &'a [u8], guess: &mut Guess) -> Option<&'a [u8]> {
     guess
         .text
         .extend(["\"", key, "\"", str::from_utf8(colon).ok()?]);
+    let key = key.to_ascii_lowercase();
+    let key = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let key = [owner, key.trim_matches('_')].concat();
     let (value, quote, rest) = match rest {
-        [b'{', ..] => return Some(rest),
+        [b'{', ..] => return Some((key, rest)),
         [b'"', inner @ ..] => {
             let (value, rest) = inner.split_at(quoted_length(inner)?);
             (value, "\"", &rest[1..])
@@ -50,16 +72,19 @@ fn field<'a>(text: &'a [u8], guess: &mut Guess) -> Option<&'a [u8]> {
             (value, "", rest)
         }
     };
-    let key = key.to_ascii_lowercase();
-    let key = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let variable = variable(key.trim_matches('_'), value);
+    let mut variable = variable(&key, value);
+    // A key such as `bytes` gives way to one with the variable's own name.
+    let has_key = |name| memmem::find(line, format!("\"{name}\":").as_bytes()).is_some();
+    if variable != key && OWN_NAMES.contains(&variable) && has_key(variable) {
+        variable = "_";
+    }
     if variable.starts_with("request_time") {
         guess.note = None;
     } else if guess.note.is_some() && is_duration(&key.replace('_', "")) && is_number(value) {
         guess.note = Some(UNNAMED_NUMBER);
     }
     guess.text.extend([quote, "$", variable, quote]);
-    Some(rest)
+    Some((key, rest))
 }
 
 fn array_length(text: &[u8]) -> Option<usize> {

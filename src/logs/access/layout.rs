@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
+use crate::logs::block::{Block, first_bits};
+
 /// What a variable means to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -85,31 +87,28 @@ pub struct Step {
 #[derive(Clone, Debug)]
 pub struct Literal {
     pub bytes: Box<[u8]>,
-    /// The first eight bytes as a word, and a mask of as many as there are.
-    head: u64,
+    /// Its start, and a bit for each byte of that.
+    head: Block<2>,
     mask: u64,
 }
 
 impl Literal {
     fn new(text: &str) -> Self {
-        let (mut head, mut mask) = ([0; 8], [0; 8]);
-        for (index, byte) in text.bytes().take(8).enumerate() {
-            (head[index], mask[index]) = (byte, 0xFF);
-        }
         Self {
             bytes: text.as_bytes().into(),
-            head: u64::from_le_bytes(head),
-            mask: u64::from_le_bytes(mask),
+            head: Block::load(text.as_bytes()),
+            mask: first_bits(text.len().min(Block::<2>::BYTES)),
         }
     }
 
     /// The bytes after this text, if `text` starts with it. Short ones need no call to `memcmp`.
     #[inline(always)]
     pub fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
-        match text.first_chunk::<8>() {
-            Some(&word) if self.bytes.len() <= 8 => (u64::from_le_bytes(word) & self.mask
-                == self.head)
-                .then(|| &text[self.bytes.len()..]),
+        if !Block::load(text).same(&self.head) & self.mask != 0 {
+            return None;
+        }
+        match self.bytes.len() {
+            length @ ..=Block::<2>::BYTES => text.get(length..),
             _ => text.strip_prefix(&*self.bytes),
         }
     }
@@ -129,6 +128,10 @@ pub struct Layout {
 
 impl Layout {
     pub fn compile(format: &str, split_by: Option<&str>) -> Result<Self> {
+        ensure!(
+            !format.contains(['\n', '\r']),
+            "the log format has a line break: give it on one line, or paste the whole log_format directive"
+        );
         let (opening, fields) = join_neighbours(split(format)?);
         let mut steps: Vec<Step> = fields.iter().map(step).collect();
         let place = |name: &str| fields.iter().position(|field| field.name == name);

@@ -1,8 +1,7 @@
 //! Reads one line by a compiled layout.
 
-use memchr::memchr;
-
 use super::layout::{Extent, Layout, Role, Step};
+use crate::logs::block::Padded;
 use crate::logs::number::{self, span};
 use crate::logs::time::TimeReader;
 use crate::logs::{Action, Request, Visitor};
@@ -20,9 +19,10 @@ struct Parts<'a> {
 impl Layout {
     /// Whether the line fits.
     #[inline]
-    pub fn read(&self, line: &[u8], times: &mut TimeReader, visitor: &mut impl Visitor) -> bool {
+    pub fn read(&self, line: Padded<'_>, times: &mut TimeReader, visitor: &mut impl Visitor) -> bool {
         let mut request = Request {
-            record: line,
+            record: line.text(),
+            buffer: line.with_padding(),
             ..Request::default()
         };
         let mut parts = Parts::default();
@@ -50,12 +50,14 @@ impl Layout {
         parts: &mut Parts<'a>,
         times: &mut TimeReader,
     ) -> Option<()> {
-        let mut rest = self.opening.strip(request.record)?;
+        // No number, time or literal takes in a line's ending, so only searches must stop there.
+        let padding = request.buffer.len() - request.record.len();
+        let mut rest = self.opening.strip(request.buffer)?;
         let (mut at, mut least) = (0, 0);
         let mut retry = None;
         while let Some(step) = self.steps.get(at) {
             let after = if step.is_text() {
-                let Some((value, after)) = step.text(rest, least) else {
+                let Some((value, after)) = step.text(Padded::new(rest).take(rest.len() - padding), least) else {
                     return (at >= self.required).then_some(());
                 };
                 retry = (step.extent != Extent::Rest).then_some((at, rest, value.len() + 1));
@@ -86,14 +88,17 @@ impl Step {
 
     /// The shortest value of at least `least` bytes, and what follows its delimiter.
     #[inline(always)]
-    fn text<'a>(&self, text: &'a [u8], least: usize) -> Option<(&'a [u8], &'a [u8])> {
+    fn text<'a>(&self, text: Padded<'a>, least: usize) -> Option<(&'a [u8], &'a [u8])> {
         let Some(&delimiter) = self.then.bytes.first() else {
-            return Some(text.split_at(text.len()));
+            return Some(text.with_padding().split_at(text.len()));
         };
         let mut from = least;
         loop {
-            let end = from + find(delimiter, text.get(from..)?)?;
-            let (value, rest) = text.split_at(end);
+            let end = from + text.skip(from).find::<4>(|block| block.equal(delimiter));
+            if end >= text.len() {
+                return None;
+            }
+            let (value, rest) = text.with_padding().split_at(end);
             let continues = match self.extent {
                 Extent::Quoted => is_escaping(value),
                 Extent::List => continues_list(value, rest),
@@ -216,20 +221,6 @@ fn without_protocol(text: &[u8]) -> &[u8] {
         [target @ .., b' ', b'H', b'T', b'T', b'P', b'/', _, b'.', _]
         | [target @ .., b' ', b'H', b'T', b'T', b'P', b'/', _] => target,
         _ => text,
-    }
-}
-
-/// Most values are short, and a look at two words is quicker than the call to `memchr`.
-#[inline(always)]
-fn find(byte: u8, text: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 0xFF;
-    let Some((head, tail)) = text.split_first_chunk::<16>() else {
-        return text.iter().position(|&other| other == byte);
-    };
-    let differences = u128::from_le_bytes(*head) ^ (ONES * u128::from(byte));
-    match differences.wrapping_sub(ONES) & !differences & (ONES << 7) {
-        0 => memchr(byte, tail).map(|at| at + 16),
-        zeros => Some(zeros.trailing_zeros() as usize / 8),
     }
 }
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::layout::Layout;
 use self::recognise::{COMBINED, COMMON, Guess, INGRESS};
+use super::block::Padded;
 use super::time::TimeReader;
 use super::{Format, Kind, Visitor};
 
@@ -119,7 +120,7 @@ impl AccessReader {
 
     /// Whether the line was a request.
     #[inline]
-    pub fn read(&mut self, line: &[u8], visitor: &mut impl Visitor) -> bool {
+    pub fn read(&mut self, line: Padded<'_>, visitor: &mut impl Visitor) -> bool {
         if self.credit > 0 || self.mode == Mode::Given {
             self.credit = self.credit.saturating_sub(1);
             if self.known[0].layout.read(line, &mut self.times, visitor) {
@@ -128,7 +129,7 @@ impl AccessReader {
         }
         self.mode != Mode::Given
             && self
-                .recognise(line)
+                .recognise(line.text())
                 .is_some_and(|at| self.known[at].layout.read(line, &mut self.times, visitor))
     }
 
@@ -136,12 +137,10 @@ impl AccessReader {
     #[inline(never)]
     fn recognise(&mut self, line: &[u8]) -> Option<usize> {
         self.guess.text.clear();
-        if line.trim_ascii_start().starts_with(b"{") {
+        let may_be_text = self.mode == Mode::Any && !line.trim_ascii_start().starts_with(b"{");
+        if !may_be_text || recognise::text(line, &mut self.guess).is_none() {
+            self.guess.text.clear();
             json::recognise(line, &mut self.guess)?;
-        } else if self.mode == Mode::Any {
-            recognise::text(line, &mut self.guess)?;
-        } else {
-            return None;
         }
         let same = |known: &Known| known.guess.text == self.guess.text;
         let at = match self.known.iter().position(same) {

@@ -110,6 +110,7 @@ pub fn step(
         action: Action::Sql(&bytes[head.length..end]),
         client: head.connection,
         record: &bytes[..end],
+        buffer: bytes,
         ..Request::default()
     });
     bytes.len() - rest.len()

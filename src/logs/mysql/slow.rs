@@ -1,9 +1,10 @@
 //! The slow log: `#` lines of `Key: value` pairs, perhaps `use db;` and `SET timestamp=…;`, then
 //! the statement and a semicolon.
 
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{memchr, memmem};
 
 use super::{lexer, opens_banner, stray_line};
+use crate::logs::block::Padded;
 use crate::logs::number::{self, span};
 use crate::logs::parser::first_line;
 use crate::logs::time::{self, TimeReader};
@@ -12,6 +13,10 @@ use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};
 
 const TIME: &[u8] = b"# Time: ";
 const USER: &[u8] = b"# User@Host: ";
+/// Entries are written as they end, so none ends this much before the one above it.
+const MAX_DISORDER_SECONDS: i64 = 60;
+/// An unfinished line of this length is no header.
+const MAX_HEADER_LINE_BYTES: usize = 4096;
 
 #[inline]
 pub fn may_start_entry(line: &[u8]) -> bool {
@@ -33,14 +38,17 @@ pub fn step(
         match header.read(bytes, flow, times) {
             (_, false) if !is_last_chance => return 0,
             (body, _) if header.request.latency_micros.is_some() => {
-                let Some(length) = statement_length(body, flow, is_last_chance) else {
+                let stamp = header.stamp().or(cursor.time);
+                let ended = stamp.map(|stamp| header.end(stamp));
+                let Some(length) = statement_length(body, ended, flow, is_last_chance) else {
                     return 0;
                 };
                 let end = bytes.len() - body.len() + length;
-                let statement = body[..length].trim_ascii_end();
-                header.request.action = Action::Sql(statement);
+                header.request.action = Action::Sql(body[..length].trim_ascii_end());
                 header.request.record = bytes[..end].trim_ascii_end();
-                header.request.end = header.end(cursor);
+                header.request.buffer = bytes;
+                header.request.end = ended;
+                cursor.time = stamp;
                 visitor.request(&header.request);
                 cursor.in_statement = true;
                 cursor.in_long_line = flow != Flow::Ended && bytes[end - 1] != b'\n';
@@ -57,14 +65,28 @@ pub fn step(
 
 /// The length of the statement that starts `body`, with its newline; `None` if more may follow.
 #[inline]
-fn statement_length(body: &[u8], flow: Flow, is_last_chance: bool) -> Option<usize> {
-    let mut whole_lines = 0;
-    for end in memchr_iter(b'\n', body) {
-        let (before, rest) = body.split_at(end + 1);
-        if starts_next(before, rest) {
-            return Some(end + 1);
+fn statement_length(body: &[u8], ended: Option<Timestamp>, flow: Flow, is_last_chance: bool) -> Option<usize> {
+    // All before `settled` lies outside strings and comments.
+    let (mut whole_lines, mut settled, mut is_closed) = (0, 0, false);
+    while let Some((line, rest)) = first_line(&body[whole_lines..], Flow::Open) {
+        if opens_banner(line) && lexer::open_at(Padded::new(body).take(whole_lines)).is_none() {
+            return Some(whole_lines);
         }
-        whole_lines = end + 1;
+        whole_lines = body.len() - rest.len();
+        is_closed = (line.trim_ascii_end().last()).map_or(is_closed, |&last| last == b';');
+        if !may_start_entry(rest) {
+            continue;
+        }
+        let open = lexer::open_at(Padded::new(body).take(whole_lines).skip(settled));
+        if open.is_none() && is_closed {
+            return Some(whole_lines);
+        }
+        settled = open.map_or(whole_lines, |at| settled + at);
+        match is_real_entry(rest, ended, flow) {
+            Some(true) => return Some(whole_lines),
+            None if !is_last_chance => return None,
+            _ => {}
+        }
     }
     let (lines, partial) = body.split_at(whole_lines);
     if flow == Flow::Ended {
@@ -72,13 +94,13 @@ fn statement_length(body: &[u8], flow: Flow, is_last_chance: bool) -> Option<usi
     }
     // Counting a finished statement at once keeps it from being late. If more of it follows after
     // all, that is skipped.
-    let is_finished = lines.trim_ascii_end().ends_with(b";")
-        && ((flow == Flow::Paused && partial.is_empty()) || !lexer::is_cut_short(lines));
+    let is_finished = is_closed
+        && ((flow == Flow::Paused && partial.is_empty()) || lexer::open_at(Padded::new(lines)).is_none());
     if is_finished {
         Some(whole_lines)
     } else if is_last_chance {
         // The partial line may be the next header, unless it is long.
-        Some(if partial.len() < 4096 {
+        Some(if partial.len() < MAX_HEADER_LINE_BYTES {
             whole_lines
         } else {
             body.len()
@@ -88,16 +110,17 @@ fn statement_length(body: &[u8], flow: Flow, is_last_chance: bool) -> Option<usi
     }
 }
 
-/// Whether `rest` starts with an entry or a banner rather than with more of the statement.
-#[inline]
-fn starts_next(before: &[u8], rest: &[u8]) -> bool {
-    let line = || &rest[..memchr(b'\n', rest).unwrap_or(rest.len())];
-    let is_closed = before.trim_ascii_end().ends_with(b";");
-    if !may_start_entry(rest) {
-        return is_closed && opens_banner(line());
-    }
-    // Without the semicolon, the last entry was cut short or this is a comment.
-    is_closed || (rest.starts_with(USER) && line().contains(&b'['))
+/// Judges a header within an unfinished statement. It is real if the statement was cut short or had
+/// a quote missing, and then it is whole and recent. Otherwise the statement quotes a log. `None` if
+/// the header may not be whole yet.
+#[cold]
+fn is_real_entry(bytes: &[u8], last_end: Option<Timestamp>, flow: Flow) -> Option<bool> {
+    let mut header = Header::default();
+    let (_, is_whole) = header.read(bytes, flow, &mut TimeReader::default());
+    let end = header.stamp().map(|stamp| header.end(stamp));
+    let is_old = |(end, last): (Timestamp, Timestamp)| end.plus_seconds(MAX_DISORDER_SECONDS) < last;
+    let is_real = header.has_user && header.request.latency_micros.is_some() && !end.zip(last_end).is_some_and(is_old);
+    (is_whole || flow == Flow::Ended).then_some(is_real)
 }
 
 #[derive(Default)]
@@ -108,15 +131,15 @@ struct Header<'a> {
     /// From a `# Time:` in local time without a zone.
     local_time: Option<Timestamp>,
     set_timestamp: Option<Timestamp>,
+    has_user: bool,
     is_mariadb: bool,
 }
 
 impl<'a> Header<'a> {
     /// Returns the bytes after the header, and whether it is sure that the header ends there.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, bytes: &'a [u8], flow: Flow, times: &mut TimeReader) -> (&'a [u8], bool) {
         let mut rest = bytes;
-        let mut has_user = false;
         while rest.first().is_none_or(|&first| first == b'#') {
             let Some((line, after)) = first_line(rest, flow) else {
                 return (rest, false);
@@ -127,13 +150,13 @@ impl<'a> Header<'a> {
                 if self.exact_end.is_none() {
                     self.local_time = time::short_date(stamp).map(|(time, _)| time);
                 }
-            } else if line.starts_with(USER) && !has_user {
-                has_user = true;
+            } else if line.starts_with(USER) && !self.has_user {
+                self.has_user = true;
                 self.read_user(line);
             } else if may_start_entry(line) || line.starts_with(b"# admin") {
                 return (rest, true);
             } else if !line.starts_with(b"# explain:") {
-                self.read_pairs(line);
+                self.read_pairs(Padded::new(rest).take(line.len()));
             }
             rest = after;
         }
@@ -148,14 +171,14 @@ impl<'a> Header<'a> {
     }
 
     #[inline]
-    fn read_pairs(&mut self, line: &'a [u8]) {
+    fn read_pairs(&mut self, line: Padded<'a>) {
         let request = &mut self.request;
-        for colon in memchr_iter(b':', line) {
-            let (key, value) = (&line[..colon], line.get(colon + 2..).unwrap_or_default());
-            let integer = || number::integer(value).map(|(value, _)| value);
-            let word = || span(value, |byte| byte != b' ').0;
+        line.for_each(b':', |colon| {
+            let (key, value) = (line.take(colon).text(), line.skip(colon + 2));
+            let integer = || number::integer(value.with_padding()).map(|(value, _)| value);
+            let word = || value.take(value.find::<1>(|block| block.equal(b' '))).text();
             if key.ends_with(b" Query_time") {
-                request.latency_micros = number::millionths(value).map(|(micros, _)| micros);
+                request.latency_micros = number::millionths(value.with_padding()).map(|(micros, _)| micros);
             } else if key.ends_with(b" Bytes_sent") {
                 request.bytes = integer();
             } else if key.ends_with(b" Thread_id") {
@@ -169,7 +192,7 @@ impl<'a> Header<'a> {
             } else if key.ends_with(b" Log_slow_rate_limit") {
                 request.weight = integer().and_then(|n| n.try_into().ok()).unwrap_or(0);
             }
-        }
+        });
     }
 
     /// Passes `use db;` and `SET timestamp=…;`. Either is the statement itself if it comes last.
@@ -189,11 +212,15 @@ impl<'a> Header<'a> {
             self.request.schema = span(name, |byte| !b"`;".contains(&byte)).0;
             rest = after;
         }
+        if rest.len() < 4 && flow != Flow::Ended && memchr(b'\n', rest).is_none() {
+            return (rest, false);
+        }
         if rest.starts_with(b"SET ") {
             let Some((line, after)) = first_line(rest, flow) else {
                 return (rest, false);
             };
             if let Some(value) = timestamp_setting(&line[4..]) {
+                let value = Padded::within(value, rest).with_padding();
                 let micros = number::millionths(value).and_then(|(n, _)| n.try_into().ok());
                 self.set_timestamp = micros.map(Timestamp::from_micros);
                 rest = after;
@@ -202,17 +229,18 @@ impl<'a> Header<'a> {
         (rest, true)
     }
 
+    #[inline]
+    fn stamp(&self) -> Option<Timestamp> {
+        self.exact_end.or(self.set_timestamp).or(self.local_time)
+    }
+
     /// MariaDB stamps the start in the releases that report `Bytes_sent`; other servers' `SET
     /// timestamp` is the end unless they also write an exact one.
     #[inline]
-    fn end(&self, cursor: &mut Cursor) -> Option<Timestamp> {
-        let stamp = self.exact_end.or(self.set_timestamp).or(self.local_time);
-        cursor.time = stamp.or(cursor.time);
+    fn end(&self, stamp: Timestamp) -> Timestamp {
         let stamps_start = self.is_mariadb && self.request.bytes.is_some();
         let duration = self.request.latency_micros.filter(|_| stamps_start);
-        let micros = cursor.time?.micros();
-        let end = micros.saturating_add_unsigned(duration.unwrap_or(0));
-        Some(Timestamp::from_micros(end))
+        Timestamp::from_micros(stamp.micros().saturating_add_unsigned(duration.unwrap_or(0)))
     }
 }
 

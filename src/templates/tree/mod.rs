@@ -1,0 +1,344 @@
+//! Learns which names in paths and queries belong to routes.
+//!
+//! Each node is a position: what may follow one beginning of a URL. A name there is masked until it
+//! is common and the position has proved to hold few names. A position with many is *wide*: it keeps
+//! no more names, except one that takes a large share of its requests. A name that has been shown is
+//! never pushed out by others, unless it is a title that had few requests.
+
+mod saved;
+mod text;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+pub use self::saved::SavedRoutes;
+use super::query::KeySets;
+use super::rules::{self, MAX_NAMES};
+use super::segment::{self, Label, METHODS, Method, Shape};
+use crate::logs::block::Padded;
+use crate::types::Template;
+
+const ROOT: u32 = 0;
+const MAX_NODES: usize = 8192;
+const MAX_SHOWN_NAMES: usize = 1024;
+/// Deeper segments become `**`.
+const MAX_DEPTH: usize = 8;
+/// No name is shown before it has had this many requests.
+const MIN_HITS: u32 = 16;
+/// A name with so many requests stays when its position turns wide, even if it reads like a title.
+const ESTABLISHED_HITS: u32 = 256;
+/// A name of this many words reads like a title.
+const TITLE_WORDS: usize = 3;
+/// How many names a wide position watches for one that is very frequent.
+const WATCHED_NAMES: usize = 128;
+/// A wide position counts afresh after this many requests, so that a past scan is forgotten.
+const WATCH_PERIOD: u32 = 1 << 14;
+
+const ANY: Label<'_> = Label::mark(rules::ANY);
+const ID: Label<'_> = Label::mark(rules::ID);
+const REST: Label<'_> = Label::mark(rules::REST);
+const QUERY: Label<'_> = Label::mark(rules::QUERY);
+/// What follows a path's last slash.
+const EMPTY: Label<'_> = Label::mark("");
+/// A leaf is labelled with its method and a space.
+const LEAVES: [Label<'_>; METHODS.len()] = {
+    let (mut leaves, mut at) = ([Label::mark(" "); METHODS.len()], 0);
+    while at < Method::NONE.0 {
+        leaves[at] = Label::mark(METHODS[at]);
+        at += 1;
+    }
+    leaves
+};
+
+/// What a request may teach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lesson {
+    Learn,
+    /// The route exists, but the rules must not change.
+    Known,
+    /// The route may not exist.
+    Doubt,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+enum Standing {
+    /// No name from a request, but a mark such as `{id}`, or a method.
+    #[default]
+    Mark,
+    Masked,
+    Shown,
+    /// Shown, and part of a model's vocabulary.
+    Pinned,
+    /// Cut from the tree. Open windows may still count under it.
+    Dropped,
+}
+
+/// A name's hash, and its lead over the others with the same place.
+type Watched = Box<[(u32, u32); WATCHED_NAMES]>;
+
+#[derive(Default)]
+struct Node {
+    parent: u32,
+    label: Box<str>,
+    hash: u64,
+    standing: Standing,
+    hits: u32,
+    /// How many different names, and how many requests with a name, have followed this node.
+    names: u32,
+    name_hits: u32,
+    /// Present in a wide position.
+    watched: Option<Watched>,
+    /// For a leaf: its template, as of this revision of the tree.
+    template: Option<(Template, u32)>,
+    /// For a leaf: that template masks a name, which may yet be shown.
+    is_provisional: bool,
+}
+
+pub struct Tree {
+    nodes: Vec<Node>,
+    /// From the [`key`] of parent and label.
+    children: HashMap<u64, u32>,
+    shown: usize,
+    /// It changes whenever a name is shown or dropped.
+    revision: u32,
+    key_sets: Option<KeySets>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self {
+            nodes: vec![Node::default()],
+            children: HashMap::default(),
+            shown: 0,
+            revision: 0,
+            key_sets: None,
+        }
+    }
+}
+
+#[inline(always)]
+fn key(parent: u32, hash: u64) -> u64 {
+    hash.wrapping_add(parent.into())
+}
+
+impl Tree {
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.nodes.len() >= MAX_NODES
+    }
+
+    /// The request's leaf; `None` if it is doubted and on no known path.
+    #[inline]
+    pub fn walk(&mut self, method: Method, path: Padded<'_>, query: Padded<'_>, lesson: Lesson) -> Option<u32> {
+        let (mut node, mut rest, mut depth) = (ROOT, path, 0);
+        while !rest.is_empty() {
+            if depth == MAX_DEPTH {
+                node = self.mark(node, REST, lesson)?;
+                break;
+            }
+            rest = rest.skip(1);
+            let part = rest.take(rest.find::<4>(|block| block.equal(b'/')));
+            rest = rest.skip(part.len());
+            node = match part.is_empty() {
+                false => self.segment(node, part, lesson)?,
+                true if rest.is_empty() => self.mark(node, EMPTY, lesson)?,
+                true => continue,
+            };
+            depth += 1;
+        }
+        if !query.is_empty() {
+            node = self.query(node, query, lesson)?;
+        }
+        self.mark(node, LEAVES[method.0], lesson)
+    }
+
+    #[inline(always)]
+    fn segment(&mut self, parent: u32, part: Padded<'_>, lesson: Lesson) -> Option<u32> {
+        let name = Label::read(part);
+        if let Some(child) = self.child(parent, name.hash) {
+            return Some(self.hit(parent, child, lesson));
+        }
+        let mark = match Shape::of(part) {
+            Shape::Name => return self.new_name(parent, name, lesson),
+            Shape::Token if parent != ROOT && self.nodes[parent as usize].watched.is_some() => ANY,
+            Shape::Id | Shape::Token => ID,
+            Shape::Opaque => ANY,
+        };
+        self.mark(parent, mark, lesson)
+    }
+
+    /// A query's keys count as one name, so that their combinations are bounded too.
+    fn query(&mut self, node: u32, query: Padded<'_>, lesson: Lesson) -> Option<u32> {
+        let mut key_sets = self.key_sets.take().unwrap_or_default();
+        let keys = key_sets.label(query);
+        let leaf = match keys.text {
+            b"" => Some(node),
+            _ => self.mark(node, QUERY, lesson).and_then(|parent| {
+                match self.child(parent, keys.hash) {
+                    Some(child) => Some(self.hit(parent, child, lesson)),
+                    None if keys.text == ANY.text => self.mark(parent, ANY, lesson),
+                    None => self.new_name(parent, keys, lesson),
+                }
+            }),
+        };
+        self.key_sets = Some(key_sets);
+        leaf
+    }
+
+    #[inline(always)]
+    fn child(&self, parent: u32, hash: u64) -> Option<u32> {
+        self.children.get(&key(parent, hash)).copied()
+    }
+
+    #[inline(always)]
+    fn mark(&mut self, parent: u32, label: Label<'_>, lesson: Lesson) -> Option<u32> {
+        let child = self.child(parent, label.hash);
+        if child.is_some() || lesson == Lesson::Doubt {
+            return child;
+        }
+        Some(self.add(parent, label, Standing::Mark))
+    }
+
+    #[inline(always)]
+    fn hit(&mut self, parent: u32, child: u32, lesson: Lesson) -> u32 {
+        let weight = u32::from(lesson == Lesson::Learn);
+        let name_hits = &mut self.nodes[parent as usize].name_hits;
+        *name_hits = name_hits.saturating_add(weight);
+        let hits = &mut self.nodes[child as usize].hits;
+        *hits = hits.saturating_add(weight);
+        child
+    }
+
+    #[inline(always)]
+    fn new_name(&mut self, parent: u32, name: Label<'_>, lesson: Lesson) -> Option<u32> {
+        let kept = match lesson {
+            Lesson::Learn if self.nodes[parent as usize].watched.is_some() => self.watch(parent, name),
+            Lesson::Learn => self.admit(parent, name),
+            Lesson::Known | Lesson::Doubt => None,
+        };
+        let child = kept.or_else(|| self.mark(parent, ANY, lesson))?;
+        Some(self.hit(parent, child, lesson))
+    }
+
+    #[cold]
+    fn add(&mut self, parent: u32, label: Label<'_>, standing: Standing) -> u32 {
+        let node = self.nodes.len() as u32;
+        self.children.insert(key(parent, label.hash), node);
+        self.nodes.push(Node {
+            parent,
+            label: String::from_utf8_lossy(label.text).into(),
+            hash: label.hash,
+            ..Node::default()
+        });
+        self.set_standing(node, standing);
+        node
+    }
+
+    fn set_standing(&mut self, at: u32, standing: Standing) {
+        let was_shown = self.is_shown(at);
+        self.nodes[at as usize].standing = standing;
+        if was_shown != self.is_shown(at) {
+            self.shown = self.shown + usize::from(!was_shown) - usize::from(was_shown);
+            self.revision = self.revision.wrapping_add(1);
+        }
+    }
+
+    fn is_shown(&self, at: u32) -> bool {
+        matches!(self.nodes[at as usize].standing, Standing::Shown | Standing::Pinned)
+    }
+
+    /// Takes a new name into a position that has had few so far, unless it is one too many.
+    #[cold]
+    fn admit(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
+        // Titles come in numbers, and all the more after a date.
+        let position = &self.nodes[parent as usize];
+        let is_dated = position.hash == ID.hash && self.nodes[position.parent as usize].hash == ID.hash;
+        self.nodes[parent as usize].names += match segment::words(name.text) {
+            2.. if is_dated => 8,
+            TITLE_WORDS.. => 2,
+            _ => 1,
+        };
+        if self.nodes[parent as usize].names as usize <= MAX_NAMES {
+            return Some(self.add(parent, name, Standing::Masked));
+        }
+        self.widen(parent);
+        None
+    }
+
+    fn widen(&mut self, parent: u32) {
+        for at in parent + 1..self.nodes.len() as u32 {
+            if self.nodes[at as usize].parent != parent {
+                continue;
+            }
+            self.show_if_common(at);
+            let node = &self.nodes[at as usize];
+            let is_passing_title = parent != ROOT
+                && node.standing == Standing::Shown
+                && node.hits < ESTABLISHED_HITS
+                && segment::words(node.label.as_bytes()) >= TITLE_WORDS;
+            if node.standing == Standing::Masked || is_passing_title {
+                self.children.remove(&key(parent, node.hash));
+                self.set_standing(at, Standing::Dropped);
+            }
+        }
+        let position = &mut self.nodes[parent as usize];
+        position.watched = Some(Box::new([(0, 0); WATCHED_NAMES]));
+        position.name_hits = 0;
+    }
+
+    /// Counts a name in a wide position by majority vote, which takes no memory for each name, and
+    /// keeps it once it is very frequent.
+    #[inline]
+    fn watch(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
+        let position = &mut self.nodes[parent as usize];
+        let watched = position.watched.as_mut()?;
+        if position.name_hits > WATCH_PERIOD {
+            position.name_hits = 0;
+            watched.fill((0, 0));
+        }
+        let (holder, lead) = &mut watched[(name.hash >> 32) as usize % WATCHED_NAMES];
+        let wins = *holder == name.hash as u32 || *lead == 0;
+        (*holder, *lead) = match wins {
+            true => (name.hash as u32, *lead + 1),
+            false => (*holder, *lead - 1),
+        };
+        let is_frequent = *lead >= 2 * MIN_HITS
+            && *holder == name.hash as u32
+            && self.shown < MAX_SHOWN_NAMES
+            && is_dominant(parent, name.text, *lead, position.name_hits);
+        if !is_frequent {
+            return None;
+        }
+        *lead = 0;
+        Some(self.add(parent, name, Standing::Shown))
+    }
+
+    /// A position has few names once its requests outnumber the square of their count several times.
+    /// A mere multiple would be met by visitors who come one after another, each to their own page.
+    #[inline]
+    fn show_if_common(&mut self, at: u32) {
+        let node = &self.nodes[at as usize];
+        if node.standing != Standing::Masked || node.hits < MIN_HITS || self.shown >= MAX_SHOWN_NAMES {
+            return;
+        }
+        let position = &self.nodes[node.parent as usize];
+        let has_few = position.name_hits >= 4 * position.names * position.names + MIN_HITS;
+        let is_frequent = node.hits >= 2 * MIN_HITS
+            && is_dominant(node.parent, node.label.as_bytes(), node.hits, position.name_hits);
+        if has_few || is_frequent {
+            self.set_standing(at, Standing::Shown);
+        }
+    }
+}
+
+/// Whether a name takes enough of its position's requests to be shown among many. A site's sections
+/// share the root with its slugs and with scans, so less is asked there.
+#[inline]
+fn is_dominant(parent: u32, name: &[u8], hits: u32, all_hits: u32) -> bool {
+    let takes = |one_in: u64| u64::from(hits) * one_in >= u64::from(all_hits);
+    let is_title = || segment::words(name) >= TITLE_WORDS;
+    match parent {
+        ROOT => takes(5) || (takes(100) && !is_title()),
+        _ => takes(5) && !is_title(),
+    }
+}
