@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::log_args::LogArgs;
 use super::output;
-use crate::input::logs::{count_logs, read_logs};
+use crate::input::logs::{count_logs, in_sequence};
 use crate::logs::Format;
 use crate::pipeline::Totals;
 use crate::types::{Target, Template, Timestamp, Window};
@@ -41,26 +41,30 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.reading.settings();
-    if args.windows {
-        let recording = read_logs(&args.logs, &settings, &output::progress("reading"))?;
-        warn(&recording.totals, &recording.format);
-        return print_windows(&recording.windows, args.json);
-    }
     let mut counts = foldhash::HashMap::<Template, u64>::default();
-    let mut add = |window: Window| {
+    let mut windows = Vec::new();
+    let mut add = |mut window: Window| {
+        if args.windows {
+            // Rows name no templates, and these would take most of the memory.
+            window.templates.dedup_by(|next, first| {
+                first.add(next);
+                true
+            });
+            window.templates = window.templates.to_vec();
+            return windows.push(window);
+        }
         for count in window.templates {
             let total = count.total();
             *counts.entry(count.template).or_default() += total;
         }
     };
-    let (totals, format) = count_logs(
-        &args.logs,
-        &settings,
-        &output::progress("reading"),
-        &mut add,
-    )?;
+    let progress = output::progress("reading");
+    let (totals, format) = count_logs(&args.logs, &settings, &progress, &mut add)?;
+    drop(progress);
     warn(&totals, &format);
-    if args.templates {
+    if args.windows {
+        print_windows(in_sequence(windows), args.json)
+    } else if args.templates {
         print_templates(counts.into_iter().collect(), args.json)
     } else {
         print_totals(&totals, &format, counts.len(), args.json)
@@ -138,13 +142,13 @@ fn columns(window: &Window) -> [(&'static str, Option<f64>); 8] {
     ]
 }
 
-fn print_windows(windows: &[Window], as_json: bool) -> Result<()> {
+fn print_windows(windows: impl Iterator<Item = Window>, as_json: bool) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     if as_json {
         write!(out, "{{\"windows\":[")?;
-        for (index, window) in windows.iter().enumerate() {
+        for (index, window) in windows.enumerate() {
             let mut row =
-                Map::from_iter(columns(window).map(|(name, value)| (name.into(), json!(value))));
+                Map::from_iter(columns(&window).map(|(name, value)| (name.into(), json!(value))));
             row.insert("timestamp".into(), json!(window.start.seconds()));
             write!(
                 out,
@@ -160,7 +164,7 @@ fn print_windows(windows: &[Window], as_json: bool) -> Result<()> {
     writeln!(out, "timestamp,{}", names.join(","))?;
     for window in windows {
         write!(out, "{}", window.start.seconds())?;
-        for (_, value) in columns(window) {
+        for (_, value) in columns(&window) {
             match value {
                 Some(value) => write!(out, ",{}", (value * 1e9).round() / 1e9)?,
                 None => write!(out, ",")?,

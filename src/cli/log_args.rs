@@ -20,6 +20,10 @@ pub struct LogArgs {
     /// The width of a window [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=86_400))]
     pub window: Option<u32>,
+
+    /// The log holds one request in this many, as with MariaDB's log_slow_rate_limit [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub sampled_one_in: Option<u32>,
 }
 
 impl LogArgs {
@@ -30,6 +34,7 @@ impl LogArgs {
             window_seconds: self.window.unwrap_or(defaults.window_seconds),
             routes: self.routes.clone(),
             exclude: self.exclude.clone(),
+            sampled_one_in: self.sampled_one_in.unwrap_or(defaults.sampled_one_in),
             ..defaults
         }
     }

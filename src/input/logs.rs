@@ -47,8 +47,13 @@ pub fn read_logs(
         }
         window.sort_templates();
     }
+    let windows: Vec<_> = in_sequence(windows).take(MAX_WINDOWS + 1).collect();
+    ensure!(
+        windows.len() <= MAX_WINDOWS,
+        "the logs span more than {MAX_WINDOWS} windows: choose wider ones, such as --window 60"
+    );
     Ok(Recording {
-        windows: in_sequence(windows)?,
+        windows,
         totals,
         format,
     })
@@ -63,31 +68,25 @@ fn template_counts(windows: &[Window]) -> HashMap<Template, u64> {
 }
 
 /// Sorts windows, adds up those with one start, and fills short gaps with quiet ones.
-fn in_sequence(mut windows: Vec<Window>) -> Result<Vec<Window>> {
-    windows.sort_by_key(|window| window.start);
-    let mut sequence: Vec<Window> = Vec::with_capacity(windows.len());
-    for mut window in windows {
+pub fn in_sequence(mut windows: Vec<Window>) -> impl Iterator<Item = Window> {
+    windows.sort_unstable_by_key(|window| window.start);
+    let mut windows = windows.into_iter().peekable();
+    let mut next: Option<Timestamp> = None;
+    std::iter::from_fn(move || {
+        let coming = windows.peek()?;
+        let longest_gap = windows::longest_quiet_seconds(coming.seconds);
+        let gap = coming.start.plus_seconds(-longest_gap)..coming.start;
+        let mut window = match next.filter(|next| gap.contains(next)) {
+            Some(start) => windows::quiet_window(start, coming),
+            None => windows.next()?,
+        };
+        while let Some(more) = windows.next_if(|more| more.start == window.start) {
+            window.merge(&more);
+        }
         window.logged_seconds = window.seconds;
-        if let Some(last) = sequence
-            .last_mut()
-            .filter(|last| last.start == window.start)
-        {
-            last.merge(&window);
-            continue;
-        }
-        let longest_gap = windows::longest_quiet_seconds(window.seconds);
-        let is_near =
-            |end: &Timestamp| (window.start.plus_seconds(-longest_gap)..window.start).contains(end);
-        while let Some(start) = sequence.last().map(Window::end).filter(is_near) {
-            sequence.push(windows::quiet_window(start, &window));
-        }
-        sequence.push(window);
-        ensure!(
-            sequence.len() <= MAX_WINDOWS,
-            "the logs span more than {MAX_WINDOWS} windows: choose wider ones, such as --window 60"
-        );
-    }
-    Ok(sequence)
+        next = Some(window.end());
+        Some(window)
+    })
 }
 
 /// Hands on each window and amendment that has lines, as it would leave the node. Memory stays flat.

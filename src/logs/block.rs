@@ -69,7 +69,7 @@ impl<const LANES: usize> Block<LANES> {
 /// The bits of a block's first `length` bytes.
 #[inline(always)]
 pub fn first_bits(length: usize) -> u64 {
-    ((1u128 << length.min(64)) - 1) as u64
+    if length < 64 { (1 << length) - 1 } else { !0 }
 }
 
 /// A text with the bytes that happen to follow it, so that whole blocks can be loaded near its end.
@@ -137,6 +137,15 @@ impl<'a> Padded<'a> {
         }
     }
 
+    /// The part from `start` to `end`, which must lie in the text.
+    #[inline(always)]
+    pub fn between(self, start: usize, end: usize) -> Self {
+        Self {
+            bytes: &self.bytes[start..],
+            length: end - start,
+        }
+    }
+
     /// It may reach beyond the text.
     #[inline(always)]
     pub fn block<const LANES: usize>(self) -> Block<LANES> {
@@ -149,25 +158,61 @@ impl<'a> Padded<'a> {
         let mut start = 0;
         loop {
             let bits = test(Block::load(&self.bytes[start..]));
-            let found = start + (bits.trailing_zeros() as usize).min(Block::<LANES>::BYTES);
-            if found >= self.length || bits != 0 {
-                return found.min(self.length);
+            if bits != 0 {
+                return self.length.min(start + bits.trailing_zeros() as usize);
             }
-            start = found;
+            start += Block::<LANES>::BYTES;
+            if start >= self.length {
+                return self.length;
+            }
         }
     }
 
-    /// Calls back with each place of the byte.
+    /// Each place of the byte, and then the text's length.
     #[inline(always)]
-    pub fn for_each(self, byte: u8, mut each: impl FnMut(usize)) {
-        for start in (0..self.length).step_by(64) {
-            let rest = self.skip(start);
-            let mut bits = rest.block::<4>().equal(byte) & first_bits(rest.length);
-            while bits != 0 {
-                each(start + bits.trailing_zeros() as usize);
-                bits &= bits - 1;
-            }
+    pub fn ends(self, byte: u8) -> Ends<'a> {
+        Ends {
+            text: self,
+            byte,
+            start: 0,
+            bits: self.end_bits(byte),
         }
+    }
+
+    #[inline(always)]
+    fn end_bits(self, byte: u8) -> u64 {
+        let bits = self.block::<4>().equal(byte);
+        match self.length {
+            64.. => bits,
+            length => bits & ((1 << length) - 1) | 1 << length,
+        }
+    }
+}
+
+/// Unlike repeated searches, it finds each place without waiting for the one before.
+pub struct Ends<'a> {
+    text: Padded<'a>,
+    byte: u8,
+    /// Where the block that `bits` describes starts.
+    start: usize,
+    bits: u64,
+}
+
+impl Iterator for Ends<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.bits == 0 {
+            self.start += 64;
+            if self.start > self.text.length {
+                return None;
+            }
+            self.bits = self.text.skip(self.start).end_bits(self.byte);
+        }
+        let end = self.start + self.bits.trailing_zeros() as usize;
+        self.bits &= self.bits - 1;
+        Some(end)
     }
 }
 
@@ -244,6 +289,8 @@ mod tests {
             let text = Padded::within(&whole[..length], &whole);
             assert_eq!(text.find::<4>(|block| block.equal(b'/')), length.min(150));
             assert_eq!(text.find::<1>(|block| block.equal(b'?')), length);
+            let slash = (length > 150).then_some(150);
+            assert!(text.ends(b'/').eq(slash.into_iter().chain([length])));
         }
     }
 }

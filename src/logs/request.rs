@@ -43,12 +43,20 @@ pub enum Action<'a> {
 }
 
 impl Request<'_> {
+    #[inline(always)]
+    pub(super) fn set_status(&mut self, status: u16) {
+        self.status = status;
+        self.failed = Some((500..600).contains(&status));
+    }
+
     /// Turned away by a limit or for lack of a backend, so that it cost next to nothing.
+    #[inline]
     pub fn is_rejected(&self) -> bool {
         matches!(self.status, 429 | 444 | 503)
     }
 
     /// A WebSocket, whose logged duration is that of the whole conversation.
+    #[inline]
     pub fn is_upgrade(&self) -> bool {
         self.status == 101
     }

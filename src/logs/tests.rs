@@ -1,1 +1,324 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::*;
+use crate::types::{Flow, MAX_RECORD_BYTES};
+
+const HEAD: &str = r#"192.0.2.1 - - [10/Jun/2025:12:00:01 +0000] "GET /a HTTP/1.1" 200 512"#;
+const NOON: i64 = 1_749_556_800;
+
+#[derive(Clone, Debug, PartialEq)]
+struct Seen {
+    end: Option<Timestamp>,
+    /// The method and target, or the statement.
+    action: String,
+    status: u16,
+    bytes: Option<u64>,
+    latency_micros: Option<u64>,
+    weight: u32,
+    backend: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Found {
+    requests: Vec<Seen>,
+    unparsed: usize,
+}
+
+impl Visitor for Found {
+    fn request(&mut self, request: &Request<'_>) {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        self.requests.push(Seen {
+            end: request.end,
+            action: match request.action {
+                Action::Http { method, target, query } => text(&[method, b" ", target, query].concat()),
+                Action::Sql(statement) => text(statement),
+                Action::Malformed => "malformed".into(),
+            },
+            status: request.status,
+            bytes: request.bytes,
+            latency_micros: request.latency_micros,
+            weight: request.weight,
+            backend: text(request.backend),
+        });
+    }
+
+    fn unparsed(&mut self) {
+        self.unparsed += 1;
+    }
+}
+
+/// Reads a log that grows by `piece` bytes at a time.
+fn read_in_pieces(parser: &mut Parser, log: &[u8], piece: usize) -> Found {
+    let (mut found, mut cursor, mut held) = (Found::default(), Cursor::default(), Vec::new());
+    for bytes in log.chunks(piece) {
+        held.extend_from_slice(bytes);
+        let used = parser.feed(&mut cursor, &held, Flow::Open, &mut found);
+        held.drain(..used);
+        assert!(held.len() < MAX_RECORD_BYTES);
+    }
+    assert_eq!(parser.feed(&mut cursor, &held, Flow::Ended, &mut found), held.len());
+    found
+}
+
+fn read(format: Option<&str>, log: impl AsRef<[u8]>) -> Found {
+    read_in_pieces(&mut Parser::new(format, None).unwrap(), log.as_ref(), 1 << 16)
+}
+
+#[track_caller]
+fn only(format: Option<&str>, line: &str) -> Seen {
+    let mut found = read(format, line);
+    assert_eq!((found.requests.len(), found.unparsed), (1, 0), "{line}");
+    found.requests.remove(0)
+}
+
+fn recognised(line: &str) -> Format {
+    let mut parser = Parser::new(None, None).unwrap();
+    read_in_pieces(&mut parser, line.as_bytes(), 1 << 16);
+    parser.format().unwrap()
+}
+
+fn cases() -> impl Iterator<Item = (String, Vec<u8>)> {
+    let paths = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/*/*")).unwrap();
+    let paths: Vec<_> = paths.flatten().collect();
+    assert!(paths.len() >= 25);
+    (paths.into_iter()).map(|path| (path.display().to_string(), std::fs::read(path).unwrap()))
+}
+
+fn slow_entry(second: i64, statement: &str) -> String {
+    format!(
+        "# User@Host: app[app] @ localhost []\n# Query_time: 0.001000  Lock_time: 0.000000\n\
+         SET timestamp={second};\n{statement};\n"
+    )
+}
+
+#[test]
+fn a_latency_is_read_only_where_something_names_it() {
+    for (tail, name, latency) in [
+        ("", "common", None),
+        (r#" "-" "curl""#, "combined", None),
+        (r#" "-" "curl" "203.0.113.9""#, "combined with extra fields", None),
+        (r#" "-" "curl" 0.250"#, "combined with extra fields", None),
+        (r#" "-" "curl" 250000"#, "combined with extra fields", None),
+        (r#" "-" "curl" 0.250 0.100 0.200"#, "combined with extra fields", None),
+        (r#" "-" "curl" 0.250 -"#, "combined with timing", Some(250_000)),
+        (r#" "-" "curl" "-" 0.250 0.1 : 0.2"#, "combined with extra fields", None),
+        (r#" "-" "curl" "-" 0.250 0.100, 0.150 ."#, "combined with timing", Some(250_000)),
+        (r#" "-" "curl" rt=0.250 uct="0.001" urt="0.249""#, "combined with extra fields", Some(250_000)),
+        (r#" "-" "curl" 89 0.250 [web-80] [] 10.0.0.5:80 59 0.249 200 52"#, "ingress-nginx", Some(250_000)),
+    ] {
+        let line = format!("{HEAD}{tail}");
+        let (request, format) = (only(None, &line), recognised(&line));
+        assert_eq!((format.name.as_str(), request.latency_micros), (name, latency), "{tail}");
+        assert_eq!((request.status, request.bytes), (200, Some(512)));
+        let is_named = tail.contains("rt=") || name == "ingress-nginx";
+        assert_eq!(format.notes.is_empty(), is_named, "{tail}");
+    }
+}
+
+#[test]
+fn what_syslog_and_container_runtimes_put_before_a_line_is_passed_over() {
+    let json = r#"{"time":"2025-06-10T12:00:01+00:00","request":"GET /a HTTP/1.1","status":200,"bytes":512}"#;
+    for prefix in ["Jun 10 12:00:01 web1 nginx[71]: ", "2025-06-10T12:00:01.5Z stdout F ", "example.com:443 "] {
+        for line in [HEAD, json] {
+            assert_eq!(only(None, &format!("{prefix}{line}")), only(None, HEAD));
+        }
+    }
+}
+
+#[test]
+fn json_keys_are_judged_by_name_and_value() {
+    let expected = only(None, &format!(r#"{HEAD} "-" "curl" rt=0.250"#));
+    for line in [
+        r#"{"time_local":"10/Jun/2025:12:00:01 +0000","request":"GET /a HTTP/1.1","status":"200","body_bytes_sent":"512","request_time":"0.250"}"#,
+        r#"{ "@timestamp": "2025-06-10T14:00:01+02:00", "method": "GET", "uri": "/a", "code": 200, "size": 512, "duration_ms": 250 }"#,
+        r#"{"msec":1749556801.000,"upstream":{"status":502,"duration":9.000},"http":{"method":"GET","path":"/a"},"status":200,"bytes":512,"rt":0.250}"#,
+        r#"{"ts":1749556801000,"tags":["a]","b"],"req":"GET /a HTTP/2.0","urt":,"status":200,"bytes":900,"body_bytes_sent":512,"request_time":0.250}"#,
+    ] {
+        assert_eq!(only(None, line), expected, "{line}");
+    }
+    let unitless = r#"{"msec":1749556801.000,"uri":"/a","duration":250}"#;
+    assert_eq!(only(None, unitless).latency_micros, None);
+    assert!(recognised(unitless).notes[0].contains("unit"));
+}
+
+#[test]
+fn a_format_is_taken_as_it_stands_in_a_configuration() {
+    let line = format!("{HEAD} 0.250");
+    for format in [
+        r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent $request_time"#,
+        "log_format main '$remote_addr - $remote_user [$time_local] ' # who\n  '\"$request\" $status $body_bytes_sent ${request_time}';",
+        r#"LogFormat "%h %l %u %{end}t \"%m %U%q %H\" %>s %b %T" timed"#,
+    ] {
+        let request = only(Some(format), &line);
+        assert_eq!((request.action.as_str(), request.latency_micros), ("GET /a", Some(250_000)));
+        assert_eq!(request.end, Some(Timestamp::from_seconds(NOON + 1)));
+    }
+    let tabs = only(Some(r"time:$time_iso8601\turi:$uri\trt:$request_time"), "time:2025-06-10T12:00:01Z\turi:/a\trt:0.250");
+    assert_eq!((tabs.latency_micros, tabs.bytes), (Some(250_000), None));
+}
+
+#[test]
+fn apache_stamps_the_start() {
+    let request = only(Some(r#"%h %l %u %t "%r" %>s %b %D"#), &format!("{HEAD} 3000000"));
+    assert_eq!(request.end, Some(Timestamp::from_seconds(NOON + 4)));
+}
+
+#[test]
+fn a_useless_format_is_refused_with_what_it_lacks() {
+    for (format, split_by, message) in [
+        ("$remote_addr $request", None, "no time"),
+        ("$msec $status", None, "no request"),
+        ("$msec\n$request", None, "line break"),
+        ("combind", None, "unknown format"),
+        ("combined", Some("$upstream_addr"), "has no $upstream_addr"),
+        ("mysql-slow", Some("$host"), "needs an access log"),
+    ] {
+        let error = Parser::new(Some(format), split_by).err().unwrap().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn fields_added_to_a_running_log_are_noticed() {
+    let (old, new) = (format!("{HEAD} \"-\" \"curl\"\n"), format!("{HEAD} \"-\" \"curl\" 0.250 0.249\n"));
+    let found = read(None, old.repeat(100) + &new.repeat(700) + &old.repeat(100));
+    assert_eq!((found.requests.len(), found.unparsed), (900, 0));
+    assert!(found.requests[650..800].iter().all(|request| request.latency_micros == Some(250_000)));
+}
+
+#[test]
+fn every_case_reads_the_same_in_any_pieces_and_with_any_line_ending() {
+    for (path, log) in cases() {
+        let whole = read(None, &log);
+        assert!(!whole.requests.is_empty(), "{path}");
+        for piece in [if log.len() < 20_000 { 1 } else { 997 }, 61] {
+            let found = read_in_pieces(&mut Parser::new(None, None).unwrap(), &log, piece);
+            assert_eq!(found, whole, "{path} by {piece}");
+        }
+        assert_eq!(read(None, log.trim_ascii_end()), whole, "{path}");
+
+        let lines: Vec<_> = log.split(|&byte| byte == b'\n').collect();
+        let windows = [&b"\xEF\xBB\xBF"[..], &lines.join(&b"\r\n"[..])].concat();
+        let plain = |mut found: Found| {
+            found.requests.iter_mut().for_each(|request| request.action.retain(|c| c != '\r'));
+            found
+        };
+        assert_eq!(plain(read(None, windows)), plain(whole), "{path}");
+    }
+}
+
+#[test]
+fn an_endless_line_is_one_unparsed_line() {
+    let found = read(None, format!("{HEAD}\n{}\n{HEAD}\n", "x".repeat(3 * MAX_RECORD_BYTES)));
+    assert_eq!((found.requests.len(), found.unparsed), (2, 1));
+}
+
+#[test]
+fn a_huge_statement_counts_once() {
+    for filler in ["(1,'a'),", "(1,'a'),\n", "\n"] {
+        let huge = format!("INSERT INTO t VALUES {}(2)", filler.repeat(2 * MAX_RECORD_BYTES / filler.len()));
+        let slow = slow_entry(NOON, &huge) + &slow_entry(NOON, "COMMIT");
+        let general = format!("250610 12:00:00\t    7 Query\t{huge}\n\t\t    7 Query\tCOMMIT\n");
+        for log in [slow, general] {
+            let found = read(None, log);
+            assert_eq!((found.requests.len(), found.unparsed), (2, 0));
+        }
+    }
+}
+
+#[test]
+fn a_log_quoted_in_a_statement_stays_in_that_statement() {
+    let quoted = slow_entry(NOON - 86_400, "SELECT secret").repeat(4);
+    for statement in [format!("INSERT INTO bugs VALUES ('see;\n{quoted}')"), format!("SELECT /*\n{quoted}*/ 1")] {
+        let log = slow_entry(NOON, &statement) + &slow_entry(NOON, "COMMIT");
+        for piece in [1, 4096] {
+            let found = read_in_pieces(&mut Parser::new(None, None).unwrap(), log.as_bytes(), piece);
+            let actions: Vec<_> = found.requests.iter().map(|request| request.action.as_str()).collect();
+            assert_eq!(actions, [&format!("{statement};"), "COMMIT;"]);
+        }
+    }
+}
+
+#[test]
+fn a_statement_with_a_quote_missing_does_not_swallow_the_next() {
+    let log = slow_entry(NOON, "SELECT 'oops") + &slow_entry(NOON, "SELECT 1") + &slow_entry(NOON + 1, "SELECT 'a'");
+    assert_eq!(read(None, log).requests.len(), 3);
+}
+
+#[test]
+fn the_last_slow_entry_counts_without_another() {
+    let (mut parser, mut found) = (Parser::new(None, None).unwrap(), Found::default());
+    let log = slow_entry(NOON, "SELECT 1");
+    assert_eq!(parser.feed(&mut Cursor::default(), log.as_bytes(), Flow::Open, &mut found), log.len());
+    assert_eq!(found.requests.len(), 1);
+}
+
+#[test]
+fn every_server_places_a_statement_at_its_end() {
+    for (name, end) in [("mysql57", 1_798_908_496), ("mysql84", 1_798_908_469), ("mariadb", 1_798_908_444)] {
+        let suffix = format!("{name}-start-or-end.slow");
+        let (_, log) = cases().find(|(path, _)| path.ends_with(&suffix)).unwrap();
+        assert_eq!(read(None, log).requests[0].end.unwrap().seconds(), end, "{name}");
+    }
+}
+
+#[test]
+fn a_rewritten_record_reads_as_the_same_request_at_the_new_time() {
+    struct Rewriter(Vec<u8>);
+    impl Visitor for Rewriter {
+        fn request(&mut self, request: &Request<'_>) {
+            request.rewrite(request.end.unwrap().plus_seconds(40 * 86_400 + 5), 7, &mut self.0);
+        }
+        fn unparsed(&mut self) {}
+    }
+    for (path, log) in cases() {
+        let mut rewriter = Rewriter(Vec::new());
+        Parser::new(None, None).unwrap().feed(&mut Cursor::default(), &log, Flow::Ended, &mut rewriter);
+        let mut expected = read(None, &log).requests;
+        for request in &mut expected {
+            request.end = request.end.map(|end| end.plus_seconds(40 * 86_400 + 5));
+        }
+        assert_eq!(read(None, rewriter.0).requests, expected, "{path}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// A format that starts otherwise takes no short cut through the standard fields.
+    #[test]
+    fn the_short_cut_reads_what_the_steps_read(
+        user in r"-|[a-z \[\]-]{1,8}",
+        target in r#"/([a-z /?]|\\"|\\\\){0,80}"#,
+        status in "200|009|503|20|x",
+        size in "-|[0-9]{1,12}",
+        headers in r#"("([a-z 0-9]|\\"|\\\\|"){0,70}" ){2}"#,
+        cut in 0..600usize,
+    ) {
+        let format = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $request_time"#;
+        let mut line = format!(r#"::1 - {user} [10/Jun/2025:12:00:01 +0000] "GET {target} HTTP/1.1" {status} {size} {headers}0.250"#);
+        line.truncate(cut.max(1));
+        let quick = read(Some(format), format!("{line}\n{line}\n"));
+        prop_assert_eq!(quick.requests.len() + quick.unparsed, 2);
+        prop_assert_eq!(quick, read(Some(&format!(">{format}")), format!(">{line}\n>{line}\n")));
+    }
+
+    #[test]
+    fn a_damaged_log_is_read_to_its_end(seed: u64, case in 0..25usize, piece in 50..5000usize) {
+        let (_, mut log) = cases().nth(case).unwrap();
+        log.truncate(4000);
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for _ in 0..rng.usize(1..40) {
+            let (at, from) = (rng.usize(..log.len()), rng.usize(..log.len()));
+            match rng.u8(..4) {
+                0 => log[at] = rng.u8(..),
+                1 => log[at] = rng.choice(*b"\n\"'\\`[]{}:;# 9").unwrap(),
+                2 => _ = log.drain(at..log.len().min(at + 5)),
+                _ => _ = log.splice(at..at, log[from..log.len().min(from + 40)].to_vec()),
+            }
+        }
+        let found = read_in_pieces(&mut Parser::new(None, None).unwrap(), &log, piece);
+        prop_assert!(found.requests.len() + found.unparsed <= log.split(|&byte| byte == b'\n').count());
+    }
+}

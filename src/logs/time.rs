@@ -23,7 +23,7 @@ impl TimeReader {
         self.calendar(text).or_else(|| epoch(text))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn calendar<'a>(&mut self, text: &'a [u8]) -> Option<(Timestamp, &'a [u8])> {
         let (head, rest) = text.split_first_chunk::<MINUTE_LENGTH>()?;
         let minute = match self.minute {

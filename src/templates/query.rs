@@ -50,14 +50,15 @@ impl KeySets {
 }
 
 #[inline(always)]
-fn for_each_key<'a>(mut query: Padded<'a>, mut each: impl FnMut(Padded<'a>, bool)) {
-    while !query.is_empty() {
-        let pair = query.take(query.find::<2>(|block| block.equal(b'&')));
+fn for_each_key<'a>(query: Padded<'a>, mut each: impl FnMut(Padded<'a>, bool)) {
+    let mut start = 0;
+    for end in query.ends(b'&') {
+        let pair = query.between(start, end);
         let key = pair.take(pair.find::<1>(|block| block.equal(b'=')));
         if !pair.is_empty() {
             each(key, key.len() < pair.len());
         }
-        query = query.skip(pair.len() + 1);
+        start = end + 1;
     }
 }
 

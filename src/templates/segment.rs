@@ -146,7 +146,15 @@ impl Shape {
     /// A long part is judged by its first 64 bytes.
     #[inline(always)]
     pub fn of(part: Padded<'_>) -> Self {
-        let (block, length) = (part.block::<4>(), part.len());
+        match part.len() {
+            ..=16 => Self::of_block::<1>(part),
+            _ => Self::of_block::<4>(part),
+        }
+    }
+
+    #[inline(always)]
+    fn of_block<const LANES: usize>(part: Padded<'_>) -> Self {
+        let (block, length) = (part.block::<LANES>(), part.len());
         let all = first_bits(length);
         let digits = block.within(b'0', b'9') & all;
         if digits == all {
@@ -170,9 +178,9 @@ impl Shape {
                     || (length >= 10 && digits.count_ones() >= 2 && separators == 0)))
             // Capitals start the words of `getUserProfile`, and are half of a random string.
             || (upper != 0
-                && length >= 12
-                && upper.count_ones() as usize * 3 >= length
-                && (upper & lower << 1).count_ones() >= 2);
+                && length >= 8
+                && upper & lower << 1 != 0
+                && upper.count_ones() as usize * 5 >= length * 2);
         match length {
             _ if is_random => Self::Token,
             ..=MAX_NAME_BYTES => Self::Name,

@@ -31,6 +31,11 @@ pub struct TemplateCount {
 }
 
 impl TemplateCount {
+    pub fn add(&mut self, other: &Self) {
+        self.served = self.served.saturating_add(other.served);
+        self.rejected = self.rejected.saturating_add(other.rejected);
+    }
+
     pub fn total(&self) -> u64 {
         u64::from(self.served) + u64::from(self.rejected)
     }
@@ -142,8 +147,7 @@ impl Window {
         self.templates.dedup_by(|next, kept| {
             let same = next.template == kept.template;
             if same {
-                kept.served = kept.served.saturating_add(next.served);
-                kept.rejected = kept.rejected.saturating_add(next.rejected);
+                kept.add(next);
             }
             same
         });

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::recognise::{COMBINED, COMMON};
 use crate::logs::block::{Block, first_bits};
 
 /// What a variable means to us.
@@ -114,6 +115,15 @@ impl Literal {
     }
 }
 
+/// A standard format with which a layout starts, and its number of steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Head {
+    Other = 0,
+    /// Up to the status.
+    Common = 5,
+    Combined = 8,
+}
+
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub opening: Literal,
@@ -124,6 +134,7 @@ pub struct Layout {
     /// The time is the request's start, as in Apache.
     pub stamps_start: bool,
     pub splits: bool,
+    pub head: Head,
 }
 
 impl Layout {
@@ -169,7 +180,14 @@ impl Layout {
             let first = fields[used.max(backend).unwrap_or(0)].then.chars().next();
             last.then = Literal::new(&String::from_iter(first));
         }
+        let head = match backend {
+            Some(at) if at < Head::Combined as usize => Head::Other,
+            _ if format.starts_with(COMBINED) => Head::Combined,
+            _ if format.starts_with(COMMON) => Head::Common,
+            _ => Head::Other,
+        };
         Ok(Self {
+            head,
             opening: Literal::new(&opening),
             steps,
             required: required.map_or(0, |at| at + 1),

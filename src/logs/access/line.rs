@@ -1,6 +1,6 @@
 //! Reads one line by a compiled layout.
 
-use super::layout::{Extent, Layout, Role, Step};
+use super::layout::{Extent, Head, Layout, Role, Step};
 use crate::logs::block::Padded;
 use crate::logs::number::{self, span};
 use crate::logs::time::TimeReader;
@@ -9,8 +9,8 @@ use crate::types::Timestamp;
 
 /// The parts of a request line, whether the log has them together or apart.
 #[derive(Default)]
-struct Parts<'a> {
-    line: Option<&'a [u8]>,
+pub struct Parts<'a> {
+    pub line: Option<&'a [u8]>,
     method: &'a [u8],
     target: &'a [u8],
     query: &'a [u8],
@@ -20,14 +20,19 @@ impl Layout {
     /// Whether the line fits.
     #[inline]
     pub fn read(&self, line: Padded<'_>, times: &mut TimeReader, visitor: &mut impl Visitor) -> bool {
-        let mut request = Request {
+        let blank = || Request {
             record: line.text(),
             buffer: line.with_padding(),
             ..Request::default()
         };
-        let mut parts = Parts::default();
-        if self.fill(&mut request, &mut parts, times).is_none() {
-            return false;
+        let (mut request, mut parts) = (blank(), Parts::default());
+        let rest = self.read_head(&mut request, &mut parts, times);
+        let first = self.head as usize;
+        if rest.and_then(|rest| self.fill(first, rest, &mut request, &mut parts, times)).is_none() {
+            (request, parts) = (blank(), Parts::default());
+            if self.head == Head::Other || self.fill_all(&mut request, &mut parts, times).is_none() {
+                return false;
+            }
         }
         request.action = parts.action();
         if let (true, Some(start), Some(latency)) =
@@ -40,21 +45,28 @@ impl Layout {
         true
     }
 
+    #[inline(never)]
+    fn fill_all<'a>(&self, request: &mut Request<'a>, parts: &mut Parts<'a>, times: &mut TimeReader) -> Option<()> {
+        self.fill(0, request.buffer, request, parts, times)
+    }
+
+    /// Takes the steps from `at` on.
+    ///
     /// Free text may hold its own delimiter, as the user `ops [night]` does. So when a step fails,
     /// the last free text is stretched to the next delimiter. No earlier one is, which keeps the time
     /// linear in the line's length.
     #[inline(always)]
     fn fill<'a>(
         &self,
+        mut at: usize,
+        mut rest: &'a [u8],
         request: &mut Request<'a>,
         parts: &mut Parts<'a>,
         times: &mut TimeReader,
     ) -> Option<()> {
         // No number, time or literal takes in a line's ending, so only searches must stop there.
         let padding = request.buffer.len() - request.record.len();
-        let mut rest = self.opening.strip(request.buffer)?;
-        let (mut at, mut least) = (0, 0);
-        let mut retry = None;
+        let (mut least, mut retry) = (0, None);
         while let Some(step) = self.steps.get(at) {
             let after = if step.is_text() {
                 let Some((value, after)) = step.text(Padded::new(rest).take(rest.len() - padding), least) else {
@@ -148,8 +160,7 @@ impl Step {
                 let (status @ 0..1000, rest) = number::integer(text)? else {
                     return None;
                 };
-                request.status = status as u16;
-                request.failed = Some((500..600).contains(&status));
+                request.set_status(status as u16);
                 rest
             }
             Role::Bytes => {

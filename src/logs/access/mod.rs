@@ -2,6 +2,7 @@
 
 mod apache;
 mod directive;
+mod head;
 mod json;
 mod layout;
 mod line;

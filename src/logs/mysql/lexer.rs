@@ -60,6 +60,11 @@ pub fn comment_length(text: &[u8]) -> Option<usize> {
     }
 }
 
+/// Whether the text stops within quotes or a `/*` comment.
+pub fn is_cut_short(text: &[u8]) -> bool {
+    open_at(Padded::new(text)).is_some()
+}
+
 /// If the text stops within quotes or a `/*` comment: a place before that, and outside any.
 #[inline]
 pub fn open_at(text: Padded<'_>) -> Option<usize> {

@@ -69,7 +69,7 @@ fn statement_length(body: &[u8], ended: Option<Timestamp>, flow: Flow, is_last_c
     // All before `settled` lies outside strings and comments.
     let (mut whole_lines, mut settled, mut is_closed) = (0, 0, false);
     while let Some((line, rest)) = first_line(&body[whole_lines..], Flow::Open) {
-        if opens_banner(line) && lexer::open_at(Padded::new(body).take(whole_lines)).is_none() {
+        if opens_banner(line) && !lexer::is_cut_short(&body[settled..whole_lines]) {
             return Some(whole_lines);
         }
         whole_lines = body.len() - rest.len();
@@ -95,7 +95,7 @@ fn statement_length(body: &[u8], ended: Option<Timestamp>, flow: Flow, is_last_c
     // Counting a finished statement at once keeps it from being late. If more of it follows after
     // all, that is skipped.
     let is_finished = is_closed
-        && ((flow == Flow::Paused && partial.is_empty()) || lexer::open_at(Padded::new(lines)).is_none());
+        && ((flow == Flow::Paused && partial.is_empty()) || !lexer::is_cut_short(lines));
     if is_finished {
         Some(whole_lines)
     } else if is_last_chance {
@@ -173,7 +173,7 @@ impl<'a> Header<'a> {
     #[inline]
     fn read_pairs(&mut self, line: Padded<'a>) {
         let request = &mut self.request;
-        line.for_each(b':', |colon| {
+        for colon in line.ends(b':').take_while(|&end| end < line.len()) {
             let (key, value) = (line.take(colon).text(), line.skip(colon + 2));
             let integer = || number::integer(value.with_padding()).map(|(value, _)| value);
             let word = || value.take(value.find::<1>(|block| block.equal(b' '))).text();
@@ -192,7 +192,7 @@ impl<'a> Header<'a> {
             } else if key.ends_with(b" Log_slow_rate_limit") {
                 request.weight = integer().and_then(|n| n.try_into().ok()).unwrap_or(0);
             }
-        });
+        }
     }
 
     /// Passes `use db;` and `SET timestamp=…;`. Either is the statement itself if it comes last.

@@ -5,12 +5,13 @@
 //! no more names, except one that takes a large share of its requests. A name that has been shown is
 //! never pushed out by others, unless it is a title that had few requests.
 
+mod children;
 mod saved;
 mod text;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use self::children::Children;
 pub use self::saved::SavedRoutes;
 use super::query::KeySets;
 use super::rules::{self, MAX_NAMES};
@@ -86,6 +87,8 @@ struct Node {
     /// How many different names, and how many requests with a name, have followed this node.
     names: u32,
     name_hits: u32,
+    /// The length of the last token that followed.
+    token_length: usize,
     /// Present in a wide position.
     watched: Option<Watched>,
     /// For a leaf: its template, as of this revision of the tree.
@@ -96,8 +99,7 @@ struct Node {
 
 pub struct Tree {
     nodes: Vec<Node>,
-    /// From the [`key`] of parent and label.
-    children: HashMap<u64, u32>,
+    children: Children,
     shown: usize,
     /// It changes whenever a name is shown or dropped.
     revision: u32,
@@ -108,17 +110,12 @@ impl Default for Tree {
     fn default() -> Self {
         Self {
             nodes: vec![Node::default()],
-            children: HashMap::default(),
+            children: Children::default(),
             shown: 0,
             revision: 0,
             key_sets: None,
         }
     }
-}
-
-#[inline(always)]
-fn key(parent: u32, hash: u64) -> u64 {
-    hash.wrapping_add(parent.into())
 }
 
 impl Tree {
@@ -130,18 +127,18 @@ impl Tree {
     /// The request's leaf; `None` if it is doubted and on no known path.
     #[inline]
     pub fn walk(&mut self, method: Method, path: Padded<'_>, query: Padded<'_>, lesson: Lesson) -> Option<u32> {
-        let (mut node, mut rest, mut depth) = (ROOT, path, 0);
-        while !rest.is_empty() {
+        let (mut node, mut start, mut depth) = (ROOT, 0, 0);
+        let path = path.skip(1);
+        for end in path.ends(b'/') {
+            let part = path.between(start, end);
+            start = end + 1;
             if depth == MAX_DEPTH {
                 node = self.mark(node, REST, lesson)?;
                 break;
             }
-            rest = rest.skip(1);
-            let part = rest.take(rest.find::<4>(|block| block.equal(b'/')));
-            rest = rest.skip(part.len());
             node = match part.is_empty() {
                 false => self.segment(node, part, lesson)?,
-                true if rest.is_empty() => self.mark(node, EMPTY, lesson)?,
+                true if end == path.len() => self.mark(node, EMPTY, lesson)?,
                 true => continue,
             };
             depth += 1;
@@ -158,11 +155,21 @@ impl Tree {
         if let Some(child) = self.child(parent, name.hash) {
             return Some(self.hit(parent, child, lesson));
         }
+        let position = &mut self.nodes[parent as usize];
         let mark = match Shape::of(part) {
-            Shape::Name => return self.new_name(parent, name, lesson),
-            Shape::Token if parent != ROOT && self.nodes[parent as usize].watched.is_some() => ANY,
-            Shape::Id | Shape::Token => ID,
+            Shape::Id => ID,
             Shape::Opaque => ANY,
+            // By chance, some of a position's tokens look like names. They are as long as the others.
+            Shape::Name if part.len() != position.token_length || is_plain(part.text()) => {
+                return self.new_name(parent, name, lesson);
+            }
+            _ if parent != ROOT && position.watched.is_some() => ANY,
+            Shape::Name | Shape::Token => {
+                if lesson == Lesson::Learn && parent != ROOT {
+                    position.token_length = part.len();
+                }
+                ID
+            }
         };
         self.mark(parent, mark, lesson)
     }
@@ -187,7 +194,7 @@ impl Tree {
 
     #[inline(always)]
     fn child(&self, parent: u32, hash: u64) -> Option<u32> {
-        self.children.get(&key(parent, hash)).copied()
+        self.children.get(parent, hash)
     }
 
     #[inline(always)]
@@ -223,7 +230,7 @@ impl Tree {
     #[cold]
     fn add(&mut self, parent: u32, label: Label<'_>, standing: Standing) -> u32 {
         let node = self.nodes.len() as u32;
-        self.children.insert(key(parent, label.hash), node);
+        self.children.insert(parent, label.hash, node);
         self.nodes.push(Node {
             parent,
             label: String::from_utf8_lossy(label.text).into(),
@@ -277,7 +284,7 @@ impl Tree {
                 && node.hits < ESTABLISHED_HITS
                 && segment::words(node.label.as_bytes()) >= TITLE_WORDS;
             if node.standing == Standing::Masked || is_passing_title {
-                self.children.remove(&key(parent, node.hash));
+                self.children.remove(parent, node.hash);
                 self.set_standing(at, Standing::Dropped);
             }
         }
@@ -329,6 +336,12 @@ impl Tree {
             self.set_standing(at, Standing::Shown);
         }
     }
+}
+
+/// Whether a name is short, or words in lower case, or the name of a file.
+fn is_plain(name: &[u8]) -> bool {
+    let is_word = |byte: &u8| byte.is_ascii_lowercase() || b"-_".contains(byte);
+    name.len() < 8 || name.contains(&b'.') || name.iter().all(is_word)
 }
 
 /// Whether a name takes enough of its position's requests to be shown among many. A site's sections

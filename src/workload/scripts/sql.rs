@@ -1,5 +1,6 @@
 //! Statements for mysqlslap, which reads one from each line.
 
+use crate::logs::block::Padded;
 use crate::logs::lexer;
 
 /// What may start a statement when writes are asked for. Schema changes and administration never
@@ -98,7 +99,7 @@ fn flatten(statement: &[u8]) -> Option<Flattened> {
     let mut has_ended = false;
     while let Some(&byte) = rest.first() {
         let mut length = 1;
-        match (rest, lexer::comment_length(rest)) {
+        match (rest, lexer::comment_length(rest).filter(|&length| length > 0)) {
             ([b'/', b'*', b'!', ..] | [b'/', b'*', b'M', b'!', ..] | [b'\\', ..], _) => {
                 return None;
             }
@@ -109,7 +110,7 @@ fn flatten(statement: &[u8]) -> Option<Flattened> {
             }
             _ if has_ended => return None,
             ([b'\'' | b'"' | b'`', ..], _) => {
-                length = lexer::quoted_length(rest)?;
+                length = lexer::quoted_length(Padded::new(rest))?;
                 flat.push_quoted(&rest[..length])?;
             }
             _ => flat.push(byte),
