@@ -58,9 +58,20 @@ def tailcast() -> Path:
 
 
 def program(name: str, package: str | None = None) -> str:
-    found = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin")
+    """A program on the PATH, or else one unpacked from its Debian package, which needs no root."""
+    package = package or name
+    unpacked = WORK / "packages" / package
+    path = f"{os.environ['PATH']}:/usr/sbin:{unpacked}/usr/bin"
+    if not shutil.which(name, path=path) and shutil.which("apt-get"):
+        say(f"unpacking {package} into {unpacked}")
+        unpacked.mkdir(parents=True, exist_ok=True)
+        fetch = ["apt-get", "download", "--quiet", package]
+        subprocess.run(fetch, cwd=unpacked, stdout=sys.stderr, check=False)
+        for archive in unpacked.glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", archive, unpacked], check=False)
+    found = shutil.which(name, path=path)
     if not found:
-        raise Unavailable(f"{name} is not installed (apt install {package or name})")
+        raise Unavailable(f"{name} is not installed (apt update && apt install {package})")
     return found
 
 

@@ -54,8 +54,10 @@ pub fn run(args: Args) -> Result<()> {
             return windows.push(window);
         }
         for count in window.templates {
-            let total = count.total();
-            *counts.entry(count.template).or_default() += total;
+            match counts.get_mut(&count.template) {
+                Some(total) => *total += count.total(),
+                None => _ = counts.insert(count.template.clone(), count.total()),
+            }
         }
     };
     let progress = output::progress("reading");

@@ -14,7 +14,7 @@ use crate::types::{Flow, MAX_RECORD_BYTES, Template, Timestamp, Window};
 use crate::windows;
 
 /// Small enough to stay in the CPU's cache between the read and the parser.
-const BLOCK_BYTES: usize = 128 * 1024;
+const BLOCK_BYTES: usize = 64 * 1024;
 /// How much of a file is searched for its first time.
 const HEAD_BYTES: u64 = 16 * 1024;
 /// About 1.5 GB of windows.

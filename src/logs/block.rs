@@ -1,7 +1,18 @@
 //! Tests on up to 64 bytes at once, with one bit of answer for each byte.
 //!
 //! Fields and path segments are too short for `memchr`, whose call and whose branches on length cost
-//! more than the search. This uses only what every CPU of an architecture has, so it can be inlined.
+//! more than the search. This asks only for what every CPU of an architecture has, so it can be
+//! inlined anywhere, and within [`widest`] the compiler joins its lanes.
+
+/// Runs the job, and all that is inlined into it, with AVX2 and BMI2 if this CPU has them.
+#[inline(always)]
+pub fn widest<T>(job: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(simd) = pulp::x86::V3::try_new() {
+        return simd.vectorize(job);
+    }
+    job()
+}
 
 /// `LANES` times 16 bytes, and at most 64.
 #[derive(Clone, Copy, Debug)]
@@ -273,7 +284,11 @@ mod tests {
             let bytes: [u8; 16] = std::array::from_fn(|_| rng.u8(..));
             let low = bytes[rng.usize(..16)];
             let high = rng.u8(low..);
-            let bits = |high| (0..16).map(|at| u16::from((low..=high).contains(&bytes[at])) << at).sum();
+            let bits = |high| -> u16 {
+                (0..16)
+                    .map(|at| u16::from((low..=high).contains(&bytes[at])) << at)
+                    .sum()
+            };
             assert_eq!(lane::within(bytes, low, high), bits(high));
             assert_eq!(portable::within(bytes, low, high), bits(high));
             assert_eq!(lane::same(bytes, [low; 16]), bits(low));

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use memchr::memchr;
 
 use super::access::AccessReader;
-use super::block::Padded;
+use super::block::{self, Padded};
 use super::mysql::{self, general, slow};
 use super::time::TimeReader;
 use super::{Cursor, Format, Kind, Visitor};
@@ -73,19 +73,25 @@ impl Parser {
             self.access.distrust();
         }
         cursor.kind = self.given.or(cursor.kind);
-        let mut rest = bytes;
-        while !rest.is_empty() {
-            match self.step(cursor, rest, flow, visitor) {
-                0 => break,
-                length => rest = &rest[length..],
-            }
-        }
+        let rest = block::widest(
+            #[inline(always)]
+            || {
+                let mut rest = bytes;
+                while !rest.is_empty() {
+                    match self.step(cursor, rest, flow, visitor) {
+                        0 => break,
+                        length => rest = &rest[length..],
+                    }
+                }
+                rest
+            },
+        );
         self.seen = cursor.kind.or(self.seen);
         bytes.len() - rest.len()
     }
 
     /// Reads one record or line, and returns its length; zero if it is not whole yet.
-    #[inline]
+    #[inline(always)]
     fn step(
         &mut self,
         cursor: &mut Cursor,
@@ -120,7 +126,10 @@ impl Parser {
                 general::step(cursor, bytes, flow, &mut self.times, visitor)
             }
             Some(Kind::Access) | None => {
-                if self.access.read(Padded::new(bytes).take(line.len()), visitor) {
+                if self
+                    .access
+                    .read(Padded::new(bytes).take(line.len()), visitor)
+                {
                     cursor.kind = Some(Kind::Access);
                 } else if cursor.kind.is_some() && !line.trim_ascii().is_empty() {
                     visitor.unparsed();

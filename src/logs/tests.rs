@@ -31,7 +31,11 @@ impl Visitor for Found {
         self.requests.push(Seen {
             end: request.end,
             action: match request.action {
-                Action::Http { method, target, query } => text(&[method, b" ", target, query].concat()),
+                Action::Http {
+                    method,
+                    target,
+                    query,
+                } => text(&[method, b" ", target, query].concat()),
                 Action::Sql(statement) => text(statement),
                 Action::Malformed => "malformed".into(),
             },
@@ -57,12 +61,19 @@ fn read_in_pieces(parser: &mut Parser, log: &[u8], piece: usize) -> Found {
         held.drain(..used);
         assert!(held.len() < MAX_RECORD_BYTES);
     }
-    assert_eq!(parser.feed(&mut cursor, &held, Flow::Ended, &mut found), held.len());
+    assert_eq!(
+        parser.feed(&mut cursor, &held, Flow::Ended, &mut found),
+        held.len()
+    );
     found
 }
 
 fn read(format: Option<&str>, log: impl AsRef<[u8]>) -> Found {
-    read_in_pieces(&mut Parser::new(format, None).unwrap(), log.as_ref(), 1 << 16)
+    read_in_pieces(
+        &mut Parser::new(format, None).unwrap(),
+        log.as_ref(),
+        1 << 16,
+    )
 }
 
 #[track_caller]
@@ -97,19 +108,51 @@ fn a_latency_is_read_only_where_something_names_it() {
     for (tail, name, latency) in [
         ("", "common", None),
         (r#" "-" "curl""#, "combined", None),
-        (r#" "-" "curl" "203.0.113.9""#, "combined with extra fields", None),
+        (
+            r#" "-" "curl" "203.0.113.9""#,
+            "combined with extra fields",
+            None,
+        ),
         (r#" "-" "curl" 0.250"#, "combined with extra fields", None),
         (r#" "-" "curl" 250000"#, "combined with extra fields", None),
-        (r#" "-" "curl" 0.250 0.100 0.200"#, "combined with extra fields", None),
-        (r#" "-" "curl" 0.250 -"#, "combined with timing", Some(250_000)),
-        (r#" "-" "curl" "-" 0.250 0.1 : 0.2"#, "combined with extra fields", None),
-        (r#" "-" "curl" "-" 0.250 0.100, 0.150 ."#, "combined with timing", Some(250_000)),
-        (r#" "-" "curl" rt=0.250 uct="0.001" urt="0.249""#, "combined with extra fields", Some(250_000)),
-        (r#" "-" "curl" 89 0.250 [web-80] [] 10.0.0.5:80 59 0.249 200 52"#, "ingress-nginx", Some(250_000)),
+        (
+            r#" "-" "curl" 0.250 0.100 0.200"#,
+            "combined with extra fields",
+            None,
+        ),
+        (
+            r#" "-" "curl" 0.250 -"#,
+            "combined with timing",
+            Some(250_000),
+        ),
+        (
+            r#" "-" "curl" "-" 0.250 0.1 : 0.2"#,
+            "combined with extra fields",
+            None,
+        ),
+        (
+            r#" "-" "curl" "-" 0.250 0.100, 0.150 ."#,
+            "combined with timing",
+            Some(250_000),
+        ),
+        (
+            r#" "-" "curl" rt=0.250 uct="0.001" urt="0.249""#,
+            "combined with extra fields",
+            Some(250_000),
+        ),
+        (
+            r#" "-" "curl" 89 0.250 [web-80] [] 10.0.0.5:80 59 0.249 200 52"#,
+            "ingress-nginx",
+            Some(250_000),
+        ),
     ] {
         let line = format!("{HEAD}{tail}");
         let (request, format) = (only(None, &line), recognised(&line));
-        assert_eq!((format.name.as_str(), request.latency_micros), (name, latency), "{tail}");
+        assert_eq!(
+            (format.name.as_str(), request.latency_micros),
+            (name, latency),
+            "{tail}"
+        );
         assert_eq!((request.status, request.bytes), (200, Some(512)));
         let is_named = tail.contains("rt=") || name == "ingress-nginx";
         assert_eq!(format.notes.is_empty(), is_named, "{tail}");
@@ -119,7 +162,11 @@ fn a_latency_is_read_only_where_something_names_it() {
 #[test]
 fn what_syslog_and_container_runtimes_put_before_a_line_is_passed_over() {
     let json = r#"{"time":"2025-06-10T12:00:01+00:00","request":"GET /a HTTP/1.1","status":200,"bytes":512}"#;
-    for prefix in ["Jun 10 12:00:01 web1 nginx[71]: ", "2025-06-10T12:00:01.5Z stdout F ", "example.com:443 "] {
+    for prefix in [
+        "Jun 10 12:00:01 web1 nginx[71]: ",
+        "2025-06-10T12:00:01.5Z stdout F ",
+        "example.com:443 ",
+    ] {
         for line in [HEAD, json] {
             assert_eq!(only(None, &format!("{prefix}{line}")), only(None, HEAD));
         }
@@ -151,16 +198,25 @@ fn a_format_is_taken_as_it_stands_in_a_configuration() {
         r#"LogFormat "%h %l %u %{end}t \"%m %U%q %H\" %>s %b %T" timed"#,
     ] {
         let request = only(Some(format), &line);
-        assert_eq!((request.action.as_str(), request.latency_micros), ("GET /a", Some(250_000)));
+        assert_eq!(
+            (request.action.as_str(), request.latency_micros),
+            ("GET /a", Some(250_000))
+        );
         assert_eq!(request.end, Some(Timestamp::from_seconds(NOON + 1)));
     }
-    let tabs = only(Some(r"time:$time_iso8601\turi:$uri\trt:$request_time"), "time:2025-06-10T12:00:01Z\turi:/a\trt:0.250");
+    let tabs = only(
+        Some(r"time:$time_iso8601\turi:$uri\trt:$request_time"),
+        "time:2025-06-10T12:00:01Z\turi:/a\trt:0.250",
+    );
     assert_eq!((tabs.latency_micros, tabs.bytes), (Some(250_000), None));
 }
 
 #[test]
 fn apache_stamps_the_start() {
-    let request = only(Some(r#"%h %l %u %t "%r" %>s %b %D"#), &format!("{HEAD} 3000000"));
+    let request = only(
+        Some(r#"%h %l %u %t "%r" %>s %b %D"#),
+        &format!("{HEAD} 3000000"),
+    );
     assert_eq!(request.end, Some(Timestamp::from_seconds(NOON + 4)));
 }
 
@@ -174,17 +230,27 @@ fn a_useless_format_is_refused_with_what_it_lacks() {
         ("combined", Some("$upstream_addr"), "has no $upstream_addr"),
         ("mysql-slow", Some("$host"), "needs an access log"),
     ] {
-        let error = Parser::new(Some(format), split_by).err().unwrap().to_string();
+        let error = Parser::new(Some(format), split_by)
+            .err()
+            .unwrap()
+            .to_string();
         assert!(error.contains(message), "{error}");
     }
 }
 
 #[test]
 fn fields_added_to_a_running_log_are_noticed() {
-    let (old, new) = (format!("{HEAD} \"-\" \"curl\"\n"), format!("{HEAD} \"-\" \"curl\" 0.250 0.249\n"));
+    let (old, new) = (
+        format!("{HEAD} \"-\" \"curl\"\n"),
+        format!("{HEAD} \"-\" \"curl\" 0.250 0.249\n"),
+    );
     let found = read(None, old.repeat(100) + &new.repeat(700) + &old.repeat(100));
     assert_eq!((found.requests.len(), found.unparsed), (900, 0));
-    assert!(found.requests[650..800].iter().all(|request| request.latency_micros == Some(250_000)));
+    assert!(
+        found.requests[650..800]
+            .iter()
+            .all(|request| request.latency_micros == Some(250_000))
+    );
 }
 
 #[test]
@@ -201,7 +267,10 @@ fn every_case_reads_the_same_in_any_pieces_and_with_any_line_ending() {
         let lines: Vec<_> = log.split(|&byte| byte == b'\n').collect();
         let windows = [&b"\xEF\xBB\xBF"[..], &lines.join(&b"\r\n"[..])].concat();
         let plain = |mut found: Found| {
-            found.requests.iter_mut().for_each(|request| request.action.retain(|c| c != '\r'));
+            found
+                .requests
+                .iter_mut()
+                .for_each(|request| request.action.retain(|c| c != '\r'));
             found
         };
         assert_eq!(plain(read(None, windows)), plain(whole), "{path}");
@@ -210,14 +279,20 @@ fn every_case_reads_the_same_in_any_pieces_and_with_any_line_ending() {
 
 #[test]
 fn an_endless_line_is_one_unparsed_line() {
-    let found = read(None, format!("{HEAD}\n{}\n{HEAD}\n", "x".repeat(3 * MAX_RECORD_BYTES)));
+    let found = read(
+        None,
+        format!("{HEAD}\n{}\n{HEAD}\n", "x".repeat(3 * MAX_RECORD_BYTES)),
+    );
     assert_eq!((found.requests.len(), found.unparsed), (2, 1));
 }
 
 #[test]
 fn a_huge_statement_counts_once() {
     for filler in ["(1,'a'),", "(1,'a'),\n", "\n"] {
-        let huge = format!("INSERT INTO t VALUES {}(2)", filler.repeat(2 * MAX_RECORD_BYTES / filler.len()));
+        let huge = format!(
+            "INSERT INTO t VALUES {}(2)",
+            filler.repeat(2 * MAX_RECORD_BYTES / filler.len())
+        );
         let slow = slow_entry(NOON, &huge) + &slow_entry(NOON, "COMMIT");
         let general = format!("250610 12:00:00\t    7 Query\t{huge}\n\t\t    7 Query\tCOMMIT\n");
         for log in [slow, general] {
@@ -230,11 +305,19 @@ fn a_huge_statement_counts_once() {
 #[test]
 fn a_log_quoted_in_a_statement_stays_in_that_statement() {
     let quoted = slow_entry(NOON - 86_400, "SELECT secret").repeat(4);
-    for statement in [format!("INSERT INTO bugs VALUES ('see;\n{quoted}')"), format!("SELECT /*\n{quoted}*/ 1")] {
+    for statement in [
+        format!("INSERT INTO bugs VALUES ('see;\n{quoted}')"),
+        format!("SELECT /*\n{quoted}*/ 1"),
+    ] {
         let log = slow_entry(NOON, &statement) + &slow_entry(NOON, "COMMIT");
         for piece in [1, 4096] {
-            let found = read_in_pieces(&mut Parser::new(None, None).unwrap(), log.as_bytes(), piece);
-            let actions: Vec<_> = found.requests.iter().map(|request| request.action.as_str()).collect();
+            let found =
+                read_in_pieces(&mut Parser::new(None, None).unwrap(), log.as_bytes(), piece);
+            let actions: Vec<_> = found
+                .requests
+                .iter()
+                .map(|request| request.action.as_str())
+                .collect();
             assert_eq!(actions, [&format!("{statement};"), "COMMIT;"]);
         }
     }
@@ -242,7 +325,9 @@ fn a_log_quoted_in_a_statement_stays_in_that_statement() {
 
 #[test]
 fn a_statement_with_a_quote_missing_does_not_swallow_the_next() {
-    let log = slow_entry(NOON, "SELECT 'oops") + &slow_entry(NOON, "SELECT 1") + &slow_entry(NOON + 1, "SELECT 'a'");
+    let log = slow_entry(NOON, "SELECT 'oops")
+        + &slow_entry(NOON, "SELECT 1")
+        + &slow_entry(NOON + 1, "SELECT 'a'");
     assert_eq!(read(None, log).requests.len(), 3);
 }
 
@@ -250,16 +335,32 @@ fn a_statement_with_a_quote_missing_does_not_swallow_the_next() {
 fn the_last_slow_entry_counts_without_another() {
     let (mut parser, mut found) = (Parser::new(None, None).unwrap(), Found::default());
     let log = slow_entry(NOON, "SELECT 1");
-    assert_eq!(parser.feed(&mut Cursor::default(), log.as_bytes(), Flow::Open, &mut found), log.len());
+    assert_eq!(
+        parser.feed(
+            &mut Cursor::default(),
+            log.as_bytes(),
+            Flow::Open,
+            &mut found
+        ),
+        log.len()
+    );
     assert_eq!(found.requests.len(), 1);
 }
 
 #[test]
 fn every_server_places_a_statement_at_its_end() {
-    for (name, end) in [("mysql57", 1_798_908_496), ("mysql84", 1_798_908_469), ("mariadb", 1_798_908_444)] {
+    for (name, end) in [
+        ("mysql57", 1_798_908_496),
+        ("mysql84", 1_798_908_469),
+        ("mariadb", 1_798_908_444),
+    ] {
         let suffix = format!("{name}-start-or-end.slow");
         let (_, log) = cases().find(|(path, _)| path.ends_with(&suffix)).unwrap();
-        assert_eq!(read(None, log).requests[0].end.unwrap().seconds(), end, "{name}");
+        assert_eq!(
+            read(None, log).requests[0].end.unwrap().seconds(),
+            end,
+            "{name}"
+        );
     }
 }
 
@@ -268,13 +369,22 @@ fn a_rewritten_record_reads_as_the_same_request_at_the_new_time() {
     struct Rewriter(Vec<u8>);
     impl Visitor for Rewriter {
         fn request(&mut self, request: &Request<'_>) {
-            request.rewrite(request.end.unwrap().plus_seconds(40 * 86_400 + 5), 7, &mut self.0);
+            request.rewrite(
+                request.end.unwrap().plus_seconds(40 * 86_400 + 5),
+                7,
+                &mut self.0,
+            );
         }
         fn unparsed(&mut self) {}
     }
     for (path, log) in cases() {
         let mut rewriter = Rewriter(Vec::new());
-        Parser::new(None, None).unwrap().feed(&mut Cursor::default(), &log, Flow::Ended, &mut rewriter);
+        Parser::new(None, None).unwrap().feed(
+            &mut Cursor::default(),
+            &log,
+            Flow::Ended,
+            &mut rewriter,
+        );
         let mut expected = read(None, &log).requests;
         for request in &mut expected {
             request.end = request.end.map(|end| end.plus_seconds(40 * 86_400 + 5));

@@ -18,9 +18,12 @@ pub struct TimeReader {
 
 impl TimeReader {
     /// `10/Jun/2025:12:00:01 +0000`, ISO 8601, or a Unix time. Without a zone, it is taken as UTC.
-    #[inline]
+    #[inline(always)]
     pub fn any<'a>(&mut self, text: &'a [u8]) -> Option<(Timestamp, &'a [u8])> {
-        self.calendar(text).or_else(|| epoch(text))
+        match text {
+            [_, _, b'/', ..] | [_, _, _, _, b'-' | b'/', ..] => self.calendar(text),
+            _ => epoch(text),
+        }
     }
 
     #[inline(always)]
@@ -43,6 +46,7 @@ impl TimeReader {
     }
 }
 
+#[cold]
 fn read_minute(head: &[u8; MINUTE_LENGTH]) -> Option<i64> {
     let at = |index: usize| two_digits(&head[index..]);
     if (head[2], head[6], head[11], head[14]) == (b'/', b'/', b':', b':') {
@@ -73,7 +77,7 @@ pub fn zone(text: &[u8]) -> Option<(i64, &[u8])> {
 }
 
 /// A Unix time. Its number of digits tells seconds from thousandths and millionths.
-#[inline]
+#[inline(always)]
 pub fn epoch(text: &[u8]) -> Option<(Timestamp, &[u8])> {
     let (whole, rest) = number::integer(text)?;
     let digits = text.len() - rest.len();

@@ -84,7 +84,7 @@ impl Totals {
         add(&mut self.latency_micros, request.latency_micros);
         if let Some(end) = request.end {
             self.first = Some(self.first.map_or(end, |first| first.min(end)));
-            self.last = Some(self.last.map_or(end, |last| last.max(end)));
+            self.last = self.last.max(Some(end));
         }
     }
 }
@@ -244,7 +244,7 @@ impl Stages {
 }
 
 impl Visitor for Stages {
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, request: &Request<'_>) {
         if self.templater.is_crowded() {
             self.windows.settle(&mut self.templater);

@@ -29,9 +29,16 @@ struct Rig {
 
 impl Rig {
     fn with(change: impl FnOnce(&mut CounterSettings)) -> Self {
-        let mut settings = CounterSettings { format: Some(FORMAT.into()), ..CounterSettings::default() };
+        let mut settings = CounterSettings {
+            format: Some(FORMAT.into()),
+            ..CounterSettings::default()
+        };
         change(&mut settings);
-        Self { counter: Counter::new(&settings).unwrap(), cursor: Cursor::default(), closed: Vec::new() }
+        Self {
+            counter: Counter::new(&settings).unwrap(),
+            cursor: Cursor::default(),
+            closed: Vec::new(),
+        }
     }
 
     fn new() -> Self {
@@ -43,8 +50,13 @@ impl Rig {
             Clock::Live(now) => Some(now),
             _ => None,
         };
-        assert_eq!(self.counter.feed(&mut self.cursor, text.as_bytes(), Flow::Open, now), text.len());
-        self.closed.extend(std::iter::from_fn(|| self.counter.close_next(clock)));
+        assert_eq!(
+            self.counter
+                .feed(&mut self.cursor, text.as_bytes(), Flow::Open, now),
+            text.len()
+        );
+        self.closed
+            .extend(std::iter::from_fn(|| self.counter.close_next(clock)));
     }
 
     /// Ticks four times a second, and reads what `written` gives for each instant.
@@ -62,19 +74,30 @@ impl Rig {
 
     fn last_counts(&self, windows: usize) -> Vec<u64> {
         let published = self.published();
-        published[published.len() - windows..].iter().map(|window| window.requests()).collect()
+        published[published.len() - windows..]
+            .iter()
+            .map(|window| window.requests())
+            .collect()
     }
 
     fn finish(&mut self) -> u64 {
         self.read("", Clock::End);
-        self.closed.iter().map(|counted| counted.window.requests()).sum()
+        self.closed
+            .iter()
+            .map(|counted| counted.window.requests())
+            .sum()
     }
 }
 
 #[test]
 fn a_buffered_log_is_waited_for() {
     let mut rig = Rig::new();
-    let flush = |now: f64| (1..=20).filter(|_| now % 5.0 == 0.0).map(|age| hit(now - f64::from(age) / 4.0)).collect();
+    let flush = |now: f64| {
+        (1..=20)
+            .filter(|_| now % 5.0 == 0.0)
+            .map(|age| hit(now - f64::from(age) / 4.0))
+            .collect()
+    };
     rig.follow(0..20, flush);
     let late = rig.counter.totals().late;
     rig.follow(20..400, flush);
@@ -90,8 +113,15 @@ fn a_line_later_still_amends_its_window() {
     let mut rig = Rig::new();
     rig.follow(0..100, hit);
     rig.read(&hit(30.5), Clock::Live(at(100.0)));
-    let amendment = rig.closed.iter().rfind(|counted| counted.amendment).unwrap();
-    assert_eq!((amendment.window.start, amendment.window.requests()), (at(30.0), 1));
+    let amendment = rig
+        .closed
+        .iter()
+        .rfind(|counted| counted.amendment)
+        .unwrap();
+    assert_eq!(
+        (amendment.window.start, amendment.window.requests()),
+        (at(30.0), 1)
+    );
     assert!(rig.counter.lateness_seconds() < 1.0);
     assert_eq!(rig.finish(), 401);
 }
@@ -113,11 +143,18 @@ fn wild_times_neither_stall_nor_flood_a_live_log() {
 fn wild_times_and_years_of_silence_cost_a_backlog_nothing() {
     let mut rig = Rig::new();
     for second in 0..100 {
-        let wild = if second % 30 == 5 { hit(f64::from(second) * YEAR) } else { String::new() };
+        let wild = if second % 30 == 5 {
+            hit(f64::from(second) * YEAR)
+        } else {
+            String::new()
+        };
         rig.read(&(hit(second.into()) + &wild), Clock::Backlog);
     }
     assert!(rig.closed.len() >= 75);
-    assert_eq!((rig.finish(), rig.closed.len(), rig.counter.totals().late), (104, 104, 0));
+    assert_eq!(
+        (rig.finish(), rig.closed.len(), rig.counter.totals().late),
+        (104, 104, 0)
+    );
 }
 
 #[test]
@@ -148,27 +185,54 @@ fn a_quiet_log_is_zero_and_an_unreadable_one_is_missing() {
     let mut rig = Rig::new();
     rig.follow(0..5, hit);
     rig.follow(5..10, |_| String::new());
-    assert_eq!(rig.published().last().unwrap().value(Target::Requests), Some(0.0));
+    assert_eq!(
+        rig.published().last().unwrap().value(Target::Requests),
+        Some(0.0)
+    );
     rig.read("", Clock::Blind(at(15.0)));
-    assert_eq!(rig.published().last().unwrap().value(Target::Requests), None);
+    assert_eq!(
+        rig.published().last().unwrap().value(Target::Requests),
+        None
+    );
 }
 
 #[test]
 fn websockets_stay_out_of_latency_and_rejections_stay_apart() {
     let mut rig = Rig::new();
-    let log = ["200 0.100 / -", "101 7200.000 / -", "503 0.000 / -", "429 0.000 / -", "500 0.300 / -"];
+    let log = [
+        "200 0.100 / -",
+        "101 7200.000 / -",
+        "503 0.000 / -",
+        "429 0.000 / -",
+        "500 0.300 / -",
+    ];
     rig.read(&log.map(|rest| line(0.5, rest)).concat(), Clock::End);
     let window = &rig.closed[0].window;
-    assert_eq!((window.requests(), window.rejected(), window.errors), (5, 2, Some(2)));
+    assert_eq!(
+        (window.requests(), window.rejected(), window.errors),
+        (5, 2, Some(2))
+    );
     assert_eq!(window.value(Target::Latency), Some(0.1));
     assert_eq!(rig.counter.totals().latency_micros, Some(7_200_400_000));
 }
 
 #[test]
 fn a_sampled_log_is_scaled_up_in_windows_only() {
-    let entry = |header: &str| format!("# User@Host: a[a] @ b []\n# Query_time: 0.5\n{header}SET timestamp={NOON};\nCOMMIT;\n");
-    for (header, one_in, requests) in [("# Log_slow_rate_type: query  Log_slow_rate_limit: 20\n", 1, 40), ("", 50, 100)] {
-        let mut rig = Rig::with(|settings| (settings.format, settings.sampled_one_in) = (None, one_in));
+    let entry = |header: &str| {
+        format!(
+            "# User@Host: a[a] @ b []\n# Query_time: 0.5\n{header}SET timestamp={NOON};\nCOMMIT;\n"
+        )
+    };
+    for (header, one_in, requests) in [
+        (
+            "# Log_slow_rate_type: query  Log_slow_rate_limit: 20\n",
+            1,
+            40,
+        ),
+        ("", 50, 100),
+    ] {
+        let mut rig =
+            Rig::with(|settings| (settings.format, settings.sampled_one_in) = (None, one_in));
         rig.read(&entry(header).repeat(2), Clock::End);
         assert_eq!((rig.finish(), rig.counter.totals().events), (requests, 2));
         assert_eq!(rig.closed[0].window.value(Target::Latency), Some(0.5));
@@ -178,28 +242,75 @@ fn a_sampled_log_is_scaled_up_in_windows_only() {
 #[test]
 fn each_backend_has_a_series_beside_the_pool() {
     let mut rig = Rig::with(|settings| settings.split_by = Some("$upstream_addr".into()));
-    let first = ["200 0.100 / 10.0.0.1:80", "502 0.300 / 10.0.0.1:80, 10.0.0.2:80", "200 0.000 / -"];
-    rig.read(&(first.map(|rest| line(0.5, rest)).concat() + &hit(1.5)), Clock::End);
+    let first = [
+        "200 0.100 / 10.0.0.1:80",
+        "502 0.300 / 10.0.0.1:80, 10.0.0.2:80",
+        "200 0.000 / -",
+    ];
+    rig.read(
+        &(first.map(|rest| line(0.5, rest)).concat() + &hit(1.5)),
+        Clock::End,
+    );
     let summary = |counted: &Counted| {
-        let row = |(name, window): &(String, Window)| (name.clone(), window.value(Target::Requests), window.errors, window.cpu);
-        (counted.window.requests(), counted.backends.iter().map(row).collect::<Vec<_>>())
+        let row = |(name, window): &(String, Window)| {
+            (
+                name.clone(),
+                window.value(Target::Requests),
+                window.errors,
+                window.cpu,
+            )
+        };
+        (
+            counted.window.requests(),
+            counted.backends.iter().map(row).collect::<Vec<_>>(),
+        )
     };
     let row = |name: &str, requests, errors| (name.to_owned(), Some(requests), Some(errors), None);
-    assert_eq!(summary(&rig.closed[0]), (3, vec![row("10.0.0.1:80", 1.0, 0), row("10.0.0.2:80", 1.0, 1)]));
-    assert_eq!(summary(&rig.closed[1]), (1, vec![row("10.0.0.1:80", 1.0, 0), row("10.0.0.2:80", 0.0, 0)]));
+    assert_eq!(
+        summary(&rig.closed[0]),
+        (
+            3,
+            vec![row("10.0.0.1:80", 1.0, 0), row("10.0.0.2:80", 1.0, 1)]
+        )
+    );
+    assert_eq!(
+        summary(&rig.closed[1]),
+        (
+            1,
+            vec![row("10.0.0.1:80", 1.0, 0), row("10.0.0.2:80", 0.0, 0)]
+        )
+    );
 }
 
 #[test]
 fn backends_are_bounded_and_make_room_once_gone() {
     let mut rig = Rig::with(|settings| settings.split_by = Some("upstream_addr".into()));
-    let pool = |now, status, count| (0..count).map(|n| line(now, &format!("{status} 0.001 / pod{now}-{n}"))).collect::<String>();
+    let pool = |now, status, count| {
+        (0..count)
+            .map(|n| line(now, &format!("{status} 0.001 / pod{now}-{n}")))
+            .collect::<String>()
+    };
     rig.read(&(pool(0.0, 404, 500) + &pool(1.0, 200, 100)), Clock::End);
-    assert_eq!((rig.closed[1].backends.len(), rig.counter.totals().overflowed), (64, 36));
-    assert!(rig.closed[1].backends.iter().all(|(name, _)| name.starts_with("pod1-")));
+    assert_eq!(
+        (
+            rig.closed[1].backends.len(),
+            rig.counter.totals().overflowed
+        ),
+        (64, 36)
+    );
+    assert!(
+        rig.closed[1]
+            .backends
+            .iter()
+            .all(|(name, _)| name.starts_with("pod1-"))
+    );
 
     rig.read(&line(700.0, "200 0.001 / -"), Clock::End);
     rig.read(&pool(701.0, 200, 3), Clock::End);
-    assert_eq!((rig.closed.last().unwrap().backends.len(), rig.finish()), (3, 604));
+    assert_eq!(
+        (rig.closed.last().unwrap().backends.len(), rig.finish()),
+        (3, 604)
+    );
 }
 
 #[test]
@@ -221,7 +332,6 @@ fn nothing_private_is_closed_or_saved_from_the_first_window_on() {
 #[test]
 fn a_saved_counter_of_version_1_opens() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/counter-v1.bin");
-    if std::env::var("WRITE_FIXTURE").is_ok() { let mut rig = Rig::new(); rig.read(&line(0.5, "200 0.010 /items/7?full=1 -").repeat(40), Clock::End); rig.read(&hit(1.5), Clock::Backlog); std::fs::write(path, rig.counter.save()).unwrap(); }
     let saved = std::fs::read(path).unwrap();
     let mut rig = Rig::new();
     assert!(rig.counter.restore(&saved[..saved.len() - 1]).is_err());
@@ -229,8 +339,9 @@ fn a_saved_counter_of_version_1_opens() {
     rig.counter.restore(&saved).unwrap();
     rig.read(&line(1.5, "200 0.010 /items/8?full=0 -"), Clock::End);
     let counts = &rig.closed[0].window.templates;
-    let texts: std::collections::BTreeSet<_> = counts.iter().map(|count| count.template.text()).collect();
-    assert_eq!(Vec::from_iter(texts), ["GET /", "GET /items/{id}?full"]);
+    let texts: std::collections::BTreeSet<_> =
+        counts.iter().map(|count| count.template.text()).collect();
+    assert_eq!(Vec::from_iter(texts), ["/", "/items/{id}?full"]);
 }
 
 proptest! {

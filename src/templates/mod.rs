@@ -24,7 +24,7 @@ use self::redact::Redactor;
 use self::segment::{Class, Method};
 use self::sql::Fingerprinter;
 use self::tree::Tree;
-use crate::logs::block::Padded;
+use crate::logs::block::{self, Padded};
 use crate::logs::{Action, Request};
 use crate::types::{Template, TemplateId};
 
@@ -76,13 +76,18 @@ impl Templater {
         let fingerprint = |text: &String| {
             let mut redactor = Redactor::default();
             let redacted = redactor.redact(Padded::new(text.as_bytes()));
-            let start = redacted.and_then(|redacted| Some(Fingerprinter::default().fingerprint(redacted)?.to_vec()));
+            let start = redacted.and_then(|redacted| {
+                Some(Fingerprinter::default().fingerprint(redacted)?.to_vec())
+            });
             start.with_context(|| format!("exclusion `{text}`: a quote is not closed"))
         };
         Ok(Self {
             routes: routes.iter().map(parse).collect::<Result<_>>()?,
             excluded_routes: paths.into_iter().map(parse).collect::<Result<_>>()?,
-            excluded_statements: statements.into_iter().map(fingerprint).collect::<Result<_>>()?,
+            excluded_statements: statements
+                .into_iter()
+                .map(fingerprint)
+                .collect::<Result<_>>()?,
             tree: Tree::default(),
             named: Named::default(),
             redactor: Redactor::default(),
@@ -95,7 +100,7 @@ impl Templater {
     }
 
     /// `None` if the request is excluded.
-    #[inline]
+    #[inline(always)]
     pub fn slot(&mut self, request: &Request<'_>) -> Option<Slot> {
         let padded = |text| Padded::within(text, request.buffer);
         match request.action {
@@ -103,14 +108,28 @@ impl Templater {
                 method,
                 target,
                 query,
-            } => self.route(Method::of(method), padded(target), padded(query), request.status),
-            Action::Sql(statement) => self.statement(padded(statement)),
+            } => self.route(
+                Method::of(method),
+                padded(target),
+                padded(query),
+                request.status,
+            ),
+            Action::Sql(statement) => block::widest(
+                #[inline(always)]
+                || self.statement(padded(statement)),
+            ),
             Action::Malformed => Some(self.malformed()),
         }
     }
 
-    #[inline]
-    fn route(&mut self, method: Method, target: Padded<'_>, query: Padded<'_>, status: u16) -> Option<Slot> {
+    #[inline(always)]
+    fn route(
+        &mut self,
+        method: Method,
+        target: Padded<'_>,
+        query: Padded<'_>,
+        status: u16,
+    ) -> Option<Slot> {
         let Some([path, query]) = segment::split_target(target, query) else {
             return Some(self.malformed());
         };
@@ -139,6 +158,7 @@ impl Templater {
         self.named.class(Method::NONE, Class::Malformed)
     }
 
+    #[inline(always)]
     fn statement(&mut self, statement: Padded<'_>) -> Option<Slot> {
         let Some(redacted) = self.redactor.redact(statement) else {
             return Some(self.malformed());

@@ -20,7 +20,10 @@ impl Pattern {
         let (method, path) = text.split_once(' ').unwrap_or(("", text));
         let (method, path) = (method.to_ascii_uppercase(), path.trim_start());
         let known = Method::of(method.as_bytes());
-        ensure!(known.text().trim_end() == method, "`{method}` is no HTTP method");
+        ensure!(
+            known.text().trim_end() == method,
+            "`{method}` is no HTTP method"
+        );
         ensure!(
             path.starts_with('/'),
             "it must be a path such as /users/{{name}}, perhaps after a method"

@@ -34,9 +34,16 @@ impl KeySets {
     pub fn label(&mut self, query: Padded<'_>) -> Label<'_> {
         let query = query.take(MAX_QUERY_BYTES);
         let mut sent = 1;
-        for_each_key(query, |key, has_value| {
-            sent = mix(sent, u128::from(Label::read(key).hash) << 1 | u128::from(has_value));
-        });
+        for_each_key(
+            query,
+            #[inline(always)]
+            |key, has_value| {
+                sent = mix(
+                    sent,
+                    u128::from(Label::read(key).hash) << 1 | u128::from(has_value),
+                )
+            },
+        );
         let remembered = &mut self.recent[sent as usize % REMEMBERED];
         if remembered.sent != sent {
             write_keys(query, &mut remembered.text);
@@ -68,9 +75,15 @@ fn write_keys(query: Padded<'_>, out: &mut String) {
     for_each_key(query, |key, has_value| {
         // `ids[3]` and its escaped form are the key `ids`. A word without `=` is a value.
         let name = key.take(key.find::<1>(|block| block.equal(b'[') | block.equal(b'%')));
-        let is_whole = matches!(key.skip(name.len()).text(), [] | [b'[', ..] | [b'%', b'5', ..]);
+        let is_whole = matches!(
+            key.skip(name.len()).text(),
+            [] | [b'[', ..] | [b'%', b'5', ..]
+        );
         let is_name = has_value && is_whole && Shape::of(name) == Shape::Name;
-        let name = str::from_utf8(name.text()).ok().filter(|_| is_name).unwrap_or("*");
+        let name = str::from_utf8(name.text())
+            .ok()
+            .filter(|_| is_name)
+            .unwrap_or("*");
         if count < MAX_KEYS && !is_tracking(name) && !keys[..count].contains(&name) {
             keys[count] = name;
             count += 1;

@@ -23,7 +23,7 @@ pub struct Redacted<'a> {
 }
 
 impl Redacted<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn hash(self) -> u64 {
         xxh3_64(self.text) ^ u64::from(self.is_cut)
     }
@@ -39,7 +39,7 @@ pub struct Redactor {
 
 impl Redactor {
     /// `None` if a quote is missing, since strings and code may then have changed places.
-    #[inline]
+    #[inline(always)]
     pub fn redact(&mut self, statement: Padded<'_>) -> Option<Redacted<'_>> {
         self.out.clear();
         let is_cut = statement.len() > MAX_STATEMENT_BYTES;
@@ -56,7 +56,7 @@ impl Redactor {
     }
 
     /// `None` if the text ends within quotes or a comment.
-    #[inline]
+    #[inline(always)]
     fn copy(&mut self, mut text: Padded<'_>) -> Option<()> {
         loop {
             let code = lexer::next_start(text, |block| block.within(b'0', b'9')).ok()?;

@@ -59,7 +59,10 @@ pub fn split_target<'a>(mut target: Padded<'a>, query: Padded<'a>) -> Option<[Pa
         text => memchr(b'?', text),
     };
     let apart = || query.skip(query.text().starts_with(b"?").into());
-    Some([target.take(end), mark.map_or_else(apart, |at| rest.skip(at + 1))])
+    Some([
+        target.take(end),
+        mark.map_or_else(apart, |at| rest.skip(at + 1)),
+    ])
 }
 
 #[cold]

@@ -30,8 +30,14 @@ pub fn is_word_byte(byte: u8) -> bool {
 
 /// Whether a fingerprint starts with these whole words.
 pub fn starts_with(fingerprint: &[u8], start: &[u8]) -> bool {
-    let splits_word = |rest: &[u8]| [start.last(), rest.first()].iter().all(|byte| byte.is_some_and(|&byte| is_word_byte(byte)));
-    fingerprint.strip_prefix(start).is_some_and(|rest| !splits_word(rest))
+    let splits_word = |rest: &[u8]| {
+        [start.last(), rest.first()]
+            .iter()
+            .all(|byte| byte.is_some_and(|&byte| is_word_byte(byte)))
+    };
+    fingerprint
+        .strip_prefix(start)
+        .is_some_and(|rest| !splits_word(rest))
 }
 
 /// Whether a user's exclusion is the start of a statement, rather than a route.
@@ -65,7 +71,11 @@ impl Fingerprinter {
             self.out.pop();
         }
         self.out.make_ascii_lowercase();
-        Some(if self.out.is_empty() { b"{empty}" } else { &self.out })
+        Some(if self.out.is_empty() {
+            b"{empty}"
+        } else {
+            &self.out
+        })
     }
 
     fn tokens(&mut self, mut text: &[u8]) -> Option<()> {
@@ -114,8 +124,13 @@ impl Fingerprinter {
     fn follows_operand(&self) -> bool {
         const KEYWORDS: &str = "in and or where on values value from join not exists as select \
             union between when then else limit offset interval having";
-        let is_keyword = || KEYWORDS.split(' ').any(|word| self.follows(word.as_bytes()));
-        matches!(self.out[..], [.., last, b' '] if is_word_byte(last) || b")?".contains(&last)) && !is_keyword()
+        let is_keyword = || {
+            KEYWORDS
+                .split(' ')
+                .any(|word| self.follows(word.as_bytes()))
+        };
+        matches!(self.out[..], [.., last, b' '] if is_word_byte(last) || b")?".contains(&last))
+            && !is_keyword()
     }
 
     #[inline(always)]
@@ -127,7 +142,10 @@ impl Fingerprinter {
         }
         let (word, rest) = text.split_at(length);
         let is = |keyword: &[u8]| word.eq_ignore_ascii_case(keyword);
-        if matches!((word, rest), ([_], [b'?', ..]) | ([b'_', ..], [b'?', ..] | [b' ', b'?', ..])) {
+        if matches!(
+            (word, rest),
+            ([_], [b'?', ..]) | ([b'_', ..], [b'?', ..] | [b' ', b'?', ..])
+        ) {
             // The prefix of a string, as in `x'1F'` or `_binary'…'`.
         } else if seen & DIGIT != 0 {
             self.name(word);
@@ -212,7 +230,8 @@ impl Fingerprinter {
     #[inline]
     fn punctuation(&mut self, text: &[u8]) -> usize {
         match *text {
-            [b'-' | b'+' | b'.', b'?', ..] | [b'-' | b'+', b'.', b'?', ..] if !self.follows_operand() => {}
+            [b'-' | b'+' | b'.', b'?', ..] | [b'-' | b'+', b'.', b'?', ..]
+                if !self.follows_operand() => {}
             [b'?', ..] => self.literal(),
             [b'@', ..] => self.out.push(b'@'),
             [b'.', ..] => {

@@ -19,14 +19,28 @@ fn send(templater: &mut Templater, action: Action<'_>, status: u16) -> String {
     if templater.is_crowded() {
         templater.compact();
     }
-    let slot = templater.slot(&Request { action, status, ..Request::default() });
-    slot.map_or("excluded".into(), |slot| templater.template(slot).to_string())
+    let slot = templater.slot(&Request {
+        action,
+        status,
+        ..Request::default()
+    });
+    slot.map_or("excluded".into(), |slot| {
+        templater.template(slot).to_string()
+    })
 }
 
 fn answer(templater: &mut Templater, line: &str, status: u16) -> String {
     let (method, target) = line.split_once(' ').unwrap_or(("GET", line));
     let (method, target) = (method.as_bytes(), target.as_bytes());
-    send(templater, Action::Http { method, target, query: b"" }, status)
+    send(
+        templater,
+        Action::Http {
+            method,
+            target,
+            query: b"",
+        },
+        status,
+    )
 }
 
 fn get(templater: &mut Templater, line: &str) -> String {
@@ -50,7 +64,10 @@ fn word(rng: &mut fastrand::Rng) -> String {
 fn values_are_masked_by_shape_however_often_they_come() {
     for (line, template) in [
         ("/items/42", "GET /items/{id}"),
-        ("DELETE /o/ece80799-5c57-422e-938e-fef996d4480f/x", "DELETE /o/{id}/x"),
+        (
+            "DELETE /o/ece80799-5c57-422e-938e-fef996d4480f/x",
+            "DELETE /o/{id}/x",
+        ),
         ("/blob/d41d8cd98f00b204e9800998ecf8427e", "GET /blob/{id}"),
         ("/day/2025-06-10", "GET /day/{id}"),
         ("/u/ann@example.com", "GET /u/{id}"),
@@ -61,13 +78,19 @@ fn values_are_masked_by_shape_however_often_they_come() {
         ("/cart;jsessionid=ABC?b=1&a=2#top", "GET /cart?a&b"),
         ("/go/key=secret", "GET /go/*"),
         ("/?secret", "GET /?*"),
-        ("/?s=secret&utm_source=mail&ids[3]=1&ids%5B4%5D=2", "GET /?ids&s"),
+        (
+            "/?s=secret&utm_source=mail&ids[3]=1&ids%5B4%5D=2",
+            "GET /?ids&s",
+        ),
         ("/?utm_source=mail", "GET /"),
         ("/api/v2/getUserProfile", "GET /api/v2/getUserProfile"),
         ("/oauth2//wp-login.php", "GET /oauth2/wp-login.php"),
         ("http://ann:secret@example.com/items/7", "GET /items/{id}"),
         ("http://example.com?next=/secret", "GET /"),
-        ("/1/2/3/4/5/6/7/8/9/10", "GET /{id}/{id}/{id}/{id}/{id}/{id}/{id}/{id}/**"),
+        (
+            "/1/2/3/4/5/6/7/8/9/10",
+            "GET /{id}/{id}/{id}/{id}/{id}/{id}/{id}/{id}/**",
+        ),
         ("/private/ann.JPG?v=3", "GET {image}"),
         ("HEAD /app.3f2a.js", "HEAD {script}"),
         ("SECRET /", "OTHER /"),
@@ -81,8 +104,14 @@ fn values_are_masked_by_shape_however_often_they_come() {
 fn a_token_that_looks_like_a_name_is_known_by_its_fellows() {
     let mut templater = plain();
     repeat(&mut templater, "/board/eTLqN9Qs99", 30);
-    assert_eq!(repeat(&mut templater, "/board/kqzmwhrTbd", 100), "GET /board/{id}");
-    assert_eq!(repeat(&mut templater, "/board/permission", 100), "GET /board/permission");
+    assert_eq!(
+        repeat(&mut templater, "/board/kqzmwhrTbd", 100),
+        "GET /board/{id}"
+    );
+    assert_eq!(
+        repeat(&mut templater, "/board/permission", 100),
+        "GET /board/permission"
+    );
 }
 
 #[test]
@@ -98,7 +127,10 @@ fn no_visitor_is_named_from_the_first_window_on() {
                 }
             }
         }
-        assert!(!format!("{templates:?}{:?}", templater.save()).contains("zz"), "{templates:?}");
+        assert!(
+            !format!("{templates:?}{:?}", templater.save()).contains("zz"),
+            "{templates:?}"
+        );
         assert!(templates.contains("GET /users/*/posts") && templates.contains("GET /find?q"));
     }
 }
@@ -107,7 +139,9 @@ fn no_visitor_is_named_from_the_first_window_on() {
 fn dated_titles_become_one_route() {
     for posts in [10, 40, 2000] {
         let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
-        let titles: Vec<_> = (0..posts).map(|_| [(); 3].map(|()| word(&mut rng)).join("-")).collect();
+        let titles: Vec<_> = (0..posts)
+            .map(|_| [(); 3].map(|()| word(&mut rng)).join("-"))
+            .collect();
         let mut visit = || {
             let title = &titles[(rng.f64().powi(2) * posts as f64) as usize];
             get(&mut templater, &format!("/2024/05/{title}/"))
@@ -119,7 +153,13 @@ fn dated_titles_become_one_route() {
 
 #[test]
 fn a_scan_evicts_no_route_whatever_it_is_answered() {
-    let routes = ["/login", "/api/orders", "/api/user-profile", "/api/reset-my-password", "/api/orders?page=1"];
+    let routes = [
+        "/login",
+        "/api/orders",
+        "/api/user-profile",
+        "/api/reset-my-password",
+        "/api/orders?page=1",
+    ];
     for status in [404, 200, 302, 503] {
         let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
         let before = routes.map(|route| repeat(&mut templater, route, 400));
@@ -132,11 +172,30 @@ fn a_scan_evicts_no_route_whatever_it_is_answered() {
                 true => word(&mut rng),
                 false => [(); 5].map(|()| rng.lowercase().to_string()).join("/"),
             };
-            junk.insert(answer(&mut templater, &format!("{start}{rest}{}", if start.ends_with('?') { "=1" } else { "" }), status));
+            junk.insert(answer(
+                &mut templater,
+                &format!(
+                    "{start}{rest}{}",
+                    if start.ends_with('?') { "=1" } else { "" }
+                ),
+                status,
+            ));
         }
-        assert_eq!(routes.map(|route| get(&mut templater, route)), before, "{status}");
-        assert!(junk.len() <= if status == 404 { 2 } else { 200 }, "{status}: {}", junk.len());
-        assert_eq!(repeat(&mut templater, "/signup", 400), "GET /signup", "{status}");
+        assert_eq!(
+            routes.map(|route| get(&mut templater, route)),
+            before,
+            "{status}"
+        );
+        assert!(
+            junk.len() <= if status == 404 { 2 } else { 200 },
+            "{status}: {}",
+            junk.len()
+        );
+        assert_eq!(
+            repeat(&mut templater, "/signup", 400),
+            "GET /signup",
+            "{status}"
+        );
     }
 }
 
@@ -165,11 +224,19 @@ fn rules_outlast_a_restart_and_come_with_a_model() {
 fn patterns_and_exclusions_come_first() {
     let routes = ["/users/{name}/posts", "POST /docs/**"];
     let mut templater = templater(&routes, &["/healthz", "SELECT 1", "set"]).unwrap();
-    assert_eq!(repeat(&mut templater, "/users/ann/posts?x=1", 100), "GET /users/{name}/posts");
+    assert_eq!(
+        repeat(&mut templater, "/users/ann/posts?x=1", 100),
+        "GET /users/{name}/posts"
+    );
     assert_eq!(get(&mut templater, "POST /docs/a/b.png"), "POST /docs/**");
     assert_eq!(get(&mut templater, "/docs/a/b.png"), "GET {image}");
     assert_eq!(get(&mut templater, "HEAD /healthz?probe=1"), "excluded");
-    for (statement, is_excluded) in [("select 2", true), ("SET NAMES utf8", true), ("settle", false), ("select a", false)] {
+    for (statement, is_excluded) in [
+        ("select 2", true),
+        ("SET NAMES utf8", true),
+        ("settle", false),
+        ("select a", false),
+    ] {
         for _ in 0..2 {
             let template = send(&mut templater, Action::Sql(statement.as_bytes()), 0);
             assert_eq!(template == "excluded", is_excluded, "{statement}");
@@ -182,12 +249,17 @@ fn patterns_and_exclusions_come_first() {
 
 #[test]
 fn training_folds_the_names_that_nodes_showed_at_a_position_with_many() {
-    let names = (b'a'..=b'z').flat_map(|a| (b'g'..=b'j').map(move |b| format!("GET /users/{}{}", a as char, b as char)));
+    let names = (b'a'..=b'z')
+        .flat_map(|a| (b'g'..=b'j').map(move |b| format!("GET /users/{}{}", a as char, b as char)));
     let texts = names.chain(["GET /api/orders".into(), "select ?".into()]);
     let counts: Vec<_> = texts.map(|text| (Template::new(&text), 100)).collect();
     let merged = generalise(&counts);
     assert_eq!(merged.len(), 26 * 4);
-    assert!(merged.values().all(|template| template.text() == "GET /users/*"));
+    assert!(
+        merged
+            .values()
+            .all(|template| template.text() == "GET /users/*")
+    );
 
     let rules = Rules::new(&["GET /*/*", "GET /users/*"].map(Template::new));
     let cover = |text| rules.cover(&Template::new(text)).map(Template::text);
@@ -199,14 +271,54 @@ fn training_folds_the_names_that_nodes_showed_at_a_position_with_many() {
 #[test]
 fn statements_of_one_kind_share_a_fingerprint() {
     for (template, statements) in [
-        ("select a from t where id in (?)", &["SELECT a FROM t WHERE id IN (1)", "select  `a`\nfrom t where id in(1,2, 3);", "select a from t where id in ('x', NULL, -4.5e-3, 0x1F)"][..]),
-        ("select ? from t where a = ? and b is null", &["select -1 from t where a=x'1F' and b is null", "select .5 from t where a = _binary 'x' and b IS NULL", "select TRUE from t where a = 'it''s' \"more\" and b is null"]),
-        ("insert into t(a, b) values (?, now())", &["INSERT INTO t (a,b) VALUES (1,NOW())", "insert into t(a, b) values ('(', now()), (2, now()), (3, 4)"]),
-        ("select a - ? from orders_? limit ?", &["select a-1 from orders_17 limit 10", "select a - 2 from `orders_9` limit 20, 10 -- page 3"]),
-        ("select it's, a#b from t1", &["select `it's`, `a#b` /* it's */ from t1 # it's"]),
-        ("administrator command: quit", &["# administrator command: Quit;"]),
+        (
+            "select a from t where id in (?)",
+            &[
+                "SELECT a FROM t WHERE id IN (1)",
+                "select  `a`\nfrom t where id in(1,2, 3);",
+                "select a from t where id in ('x', NULL, -4.5e-3, 0x1F)",
+            ][..],
+        ),
+        (
+            "select ? from t where a = ? and b is null",
+            &[
+                "select -1 from t where a=x'1F' and b is null",
+                "select .5 from t where a = _binary 'x' and b IS NULL",
+                "select TRUE from t where a = 'it''s' \"more\" and b is null",
+            ],
+        ),
+        (
+            "insert into t(a, b) values (?, now())",
+            &[
+                "INSERT INTO t (a,b) VALUES (1,NOW())",
+                "insert into t(a, b) values ('(', now()), (2, now()), (3, 4)",
+            ],
+        ),
+        (
+            "select a - ? from orders_? limit ?",
+            &[
+                "select a-1 from orders_17 limit 10",
+                "select a - 2 from `orders_9` limit 20, 10 -- page 3",
+            ],
+        ),
+        (
+            "select it's, a#b from t1",
+            &["select `it's`, `a#b` /* it's */ from t1 # it's"],
+        ),
+        (
+            "administrator command: quit",
+            &["# administrator command: Quit;"],
+        ),
         ("{empty}", &["/* ping */"]),
-        ("{malformed}", &["select 'secret", "select /* secret", "select `a, 'secret'", r"select 'a\', 'secret', 'b\', '"]),
+        (
+            "{malformed}",
+            &[
+                "select 'secret",
+                "select /* secret",
+                "select `a, 'secret'",
+                r"select 'a\', 'secret', 'b\', '",
+            ],
+        ),
     ] {
         for statement in statements {
             assert_eq!(fingerprint(statement), template, "{statement}");
@@ -235,7 +347,9 @@ fn endless_kinds_of_statement_leave_the_known_ones_alone() {
     let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
     let mut run = |statement: &str| send(&mut templater, Action::Sql(statement.as_bytes()), 0);
     run("commit");
-    let templates: BTreeSet<_> = (0..10_000).map(|_| run(&format!("drop table {}", word(&mut rng)))).collect();
+    let templates: BTreeSet<_> = (0..10_000)
+        .map(|_| run(&format!("drop table {}", word(&mut rng))))
+        .collect();
     assert!(templates.len() <= 2048 && templates.contains("{other}"));
     assert_eq!(run("COMMIT"), "commit");
     assert!(templater.overflowed() > 7000);

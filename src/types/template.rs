@@ -28,6 +28,7 @@ impl Template {
         Self(Arc::new((TemplateId::of(text), text.into())))
     }
 
+    #[inline]
     pub fn id(&self) -> TemplateId {
         self.0.0
     }
@@ -38,6 +39,7 @@ impl Template {
 }
 
 impl PartialEq for Template {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.id() == other.id()
     }

@@ -30,7 +30,13 @@ impl Default for Backends {
 
 impl Backends {
     /// Counts a request for the backend that answered it. False if there was no room for that one.
-    pub fn count(&mut self, tally: &mut Tally, request: &Request<'_>, weight: u32, places: &mut Places) -> bool {
+    pub fn count(
+        &mut self,
+        tally: &mut Tally,
+        request: &Request<'_>,
+        weight: u32,
+        places: &mut Places,
+    ) -> bool {
         let name = request
             .backend
             .rsplit(|&byte| byte == b' ')

@@ -72,9 +72,11 @@ pub struct SavedWindows {
 pub struct Windows {
     width: u32,
     /// Sorted by start. Those before `next` are amendments.
-    open: VecDeque<Tally>,
+    open: VecDeque<Box<Tally>>,
     /// The last request's window: its place in `open`, its start and its end.
     hot: Option<(usize, Timestamp, Timestamp)>,
+    /// Where a window was last found or opened.
+    last_place: usize,
     /// The start of the first window that has not been closed.
     next: Option<Timestamp>,
     /// The last windows that lines went to. The least of them is how far the log has surely come,
@@ -123,6 +125,7 @@ impl Windows {
             width,
             open: VecDeque::new(),
             hot: None,
+            last_place: 0,
             next: None,
             recent: [Timestamp::MIN; 4],
             last_time: Timestamp::default(),
@@ -153,7 +156,7 @@ impl Windows {
     }
 
     /// `now` is when the request was read, if it was just written.
-    #[inline]
+    #[inline(always)]
     pub fn count(
         &mut self,
         request: &Request<'_>,
@@ -181,7 +184,11 @@ impl Windows {
         };
         let tally = &mut self.open[at];
         tally.count(request, slot, weight, &mut self.places);
-        if !request.backend.is_empty() && !self.backends.count(tally, request, weight, &mut self.places) {
+        if !request.backend.is_empty()
+            && !self
+                .backends
+                .count(tally, request, weight, &mut self.places)
+        {
             self.mishaps.backends_overflowed += 1;
         }
     }
@@ -202,8 +209,7 @@ impl Windows {
                 .note_arrival(end, now, self.next.is_some_and(|next| start < next));
         }
         if start != self.recent[0] {
-            self.recent.rotate_right(1);
-            self.recent[0] = start;
+            self.recent = [start, self.recent[0], self.recent[1], self.recent[2]];
         }
         let at = self.place(start);
         self.hot = Some((at, start, end));
@@ -212,15 +218,18 @@ impl Windows {
 
     /// Where this window stands in `open`, after opening it if need be.
     fn place(&mut self, start: Timestamp) -> usize {
-        let found = match self.open.back() {
-            Some(last) if last.start() < start => Err(self.open.len()),
-            _ => self.open.binary_search_by_key(&start, Tally::start),
-        };
-        found.unwrap_or_else(|at| {
-            let tally = self.places.open(start, self.width);
-            self.open.insert(at, tally);
-            at
-        })
+        let start_at = |at: usize| self.open.get(at).map(|tally| tally.start());
+        let mut at = self.last_place + 1;
+        let follows_last = start_at(at - 1).is_some_and(|last| last < start)
+            && start_at(at).is_none_or(|next| start <= next);
+        if !follows_last {
+            at = self.open.partition_point(|tally| tally.start() < start);
+        }
+        if start_at(at) != Some(start) {
+            self.open.insert(at, self.places.open(start, self.width));
+        }
+        self.last_place = at;
+        at
     }
 
     /// When a live window will next be whole.
@@ -235,7 +244,7 @@ impl Windows {
         if let Clock::Live(now) | Clock::Blind(now) = clock {
             self.follow(now);
         }
-        let first = self.open.front().map(Tally::start);
+        let first = self.open.front().map(|tally| tally.start());
         if first
             .zip(self.next)
             .is_some_and(|(first, next)| first < next)
@@ -298,7 +307,7 @@ impl Windows {
         while let Some(tally) = self.open.pop_back_if(|tally| tally.start() > limit) {
             self.mishaps.wild += tally.requests();
             let at = self.place(current);
-            self.open[at].absorb(tally);
+            self.open[at].absorb(*tally);
         }
         match self.next {
             Some(next) if next > limit => self.next = Some(upcoming),
@@ -307,7 +316,7 @@ impl Windows {
                 self.next = Some(
                     self.open
                         .front()
-                        .map_or(upcoming, Tally::start)
+                        .map_or(upcoming, |tally| tally.start())
                         .min(upcoming),
                 )
             }

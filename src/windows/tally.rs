@@ -1,5 +1,8 @@
 //! One open window.
 
+use std::collections::VecDeque;
+use std::mem;
+
 use super::Counted;
 use crate::logs::Request;
 use crate::templates::{Slot, Templater};
@@ -7,7 +10,9 @@ use crate::types::{Latency, Template, TemplateCount, Timestamp, Window};
 
 /// Lines that alternate between windows repeat a slot in a tally. Past this many entries they are merged.
 const MERGE_AT: usize = 1 << 15;
-const SPARE_LISTS: usize = 64;
+/// So many closed tallies are kept for reuse: a few of any size, and more if they are small.
+const SPARE_TALLIES: (usize, usize) = (16, 2048);
+const SMALL_TALLY: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Count {
@@ -24,11 +29,11 @@ pub struct Tally {
 }
 
 /// Remembers where each slot and latency bucket was last counted, so that the next request needs no
-/// search, and keeps the lists of closed tallies for new ones.
+/// search, and keeps closed tallies for reuse.
 pub struct Places {
     by_slot: Vec<u32>,
     by_bucket: [u8; 256],
-    spare: Vec<Vec<Count>>,
+    spare: VecDeque<Box<Tally>>,
 }
 
 impl Default for Places {
@@ -36,20 +41,26 @@ impl Default for Places {
         Self {
             by_slot: Vec::new(),
             by_bucket: [0; 256],
-            spare: Vec::new(),
+            spare: VecDeque::new(),
         }
     }
 }
 
 impl Places {
-    pub fn open(&mut self, start: Timestamp, seconds: u32) -> Tally {
-        Tally {
-            window: Window::unknown(start, seconds),
-            counts: self.spare.pop().unwrap_or_default(),
-            backends: Vec::new(),
-        }
+    #[inline]
+    pub fn open(&mut self, start: Timestamp, seconds: u32) -> Box<Tally> {
+        let mut tally = self.spare.pop_back().unwrap_or_else(|| {
+            Box::new(Tally {
+                window: Window::unknown(start, seconds),
+                counts: Vec::new(),
+                backends: Vec::new(),
+            })
+        });
+        (tally.window.start, tally.window.seconds) = (start, seconds);
+        tally
     }
 
+    #[inline]
     pub fn settle(&mut self, tally: &mut Tally, templater: &mut Templater) {
         add_templates(&mut tally.window, &tally.counts, |slot| {
             templater.template(slot)
@@ -57,33 +68,48 @@ impl Places {
         tally.counts.clear();
     }
 
-    pub fn close(&mut self, mut tally: Tally, templater: &mut Templater) -> Counted {
+    #[inline]
+    pub fn close(&mut self, mut tally: Box<Tally>, templater: &mut Templater) -> Counted {
         self.settle(&mut tally, templater);
-        if self.spare.len() < SPARE_LISTS {
-            self.spare.push(tally.counts);
-        }
-        Counted {
-            window: tally.window,
+        let blank = tally.blank();
+        let counted = Counted {
+            window: mem::replace(&mut tally.window, blank),
             amendment: false,
-            backends: tally.backends,
+            backends: mem::take(&mut tally.backends),
+        };
+        let is_small = tally.counts.capacity() <= SMALL_TALLY;
+        if self.spare.len()
+            < if is_small {
+                SPARE_TALLIES.1
+            } else {
+                SPARE_TALLIES.0
+            }
+        {
+            self.spare.push_back(tally);
         }
+        counted
     }
 }
 
+#[inline]
 fn add_templates(
     window: &mut Window,
     counts: &[Count],
     mut template: impl FnMut(Slot) -> Template,
 ) {
-    window.templates.reserve_exact(counts.len());
-    window
-        .templates
-        .extend(counts.iter().map(|count| TemplateCount {
+    if window.templates.is_empty() {
+        window.templates = Vec::with_capacity(counts.len());
+    }
+    for count in counts {
+        window.templates.push(TemplateCount {
             template: template(count.slot),
             served: count.served,
             rejected: count.rejected,
-        }));
-    window.sort_templates();
+        });
+    }
+    if window.templates.len() > 1 {
+        window.sort_templates();
+    }
 }
 
 impl From<Counted> for Tally {
@@ -111,7 +137,7 @@ impl Tally {
         self.window.requests() + self.counts.iter().map(total).sum::<u64>()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, request: &Request<'_>, slot: Slot, weight: u32, places: &mut Places) {
         let hint = places.by_slot.get(slot.index()).map(|&at| at as usize);
         let is_current = |&at: &usize| self.counts.get(at).is_some_and(|count| count.slot == slot);

@@ -12,7 +12,9 @@ const COMMON: &str = r#"- $remote_user [$time_local] "$request" $status $body_by
 
 fn inspect(case: &str) -> Command {
     let mut command = tailcast();
-    command.arg("inspect").arg(repository("tests/cases").join(case));
+    command
+        .arg("inspect")
+        .arg(repository("tests/cases").join(case));
     command
 }
 
@@ -27,26 +29,49 @@ fn counts(command: &mut Command) -> Vec<(i64, u64)> {
         let mut cells = row.split(',');
         Some((cells.next()?.parse().ok()?, cells.next()?.parse().ok()?))
     };
-    stdout(command.arg("--windows")).lines().filter_map(row).collect()
+    stdout(command.arg("--windows"))
+        .lines()
+        .filter_map(row)
+        .collect()
 }
 
 #[test]
 fn access_logs_give_the_servers_own_totals() {
-    let combined = |tail| Some(format!(r#"$remote_addr {COMMON} "$http_referer" "$http_user_agent" {tail}"#));
+    let combined = |tail| {
+        Some(format!(
+            r#"$remote_addr {COMMON} "$http_referer" "$http_user_agent" {tail}"#
+        ))
+    };
     let apache = r#"%a %l %u %t "%r" %>s %b "%{Referer}i" "%{User-Agent}i" %D"#;
     let forwarded = format!("$http_x_forwarded_for {COMMON} $remote_addr $request_time");
     for (name, format, expected) in [
-        ("upstream-lists", combined("$upstream_response_time $upstream_status $request_time"), json!([8, 0, 8063, 2, 0.942])),
+        (
+            "upstream-lists",
+            combined("$upstream_response_time $upstream_status $request_time"),
+            json!([8, 0, 8063, 2, 0.942]),
+        ),
         ("empty-fields", None, json!([6, 0, 8064, 0, 0.103])),
         ("garbage-requests", None, json!([13, 0, 9915, 0, 0.198])),
         ("quotes-nginx", None, json!([5, 0, 12378, 0, 0.167])),
-        ("quotes-apache", Some(apache.into()), json!([7, 0, 6134, 1, 3.231557])),
-        ("forwarded-ipv6", Some(forwarded), json!([5, 0, 8808, 0, 0.176])),
+        (
+            "quotes-apache",
+            Some(apache.into()),
+            json!([7, 0, 6134, 1, 3.231557]),
+        ),
+        (
+            "forwarded-ipv6",
+            Some(forwarded),
+            json!([5, 0, 8808, 0, 0.176]),
+        ),
         ("json-raw-bytes", None, json!([8, 0, 10952, 0, 0.198])),
         ("long-lines", None, json!([5, 0, 3727, 0, 0.05])),
         ("buffered-workers", None, json!([115, 0, 110731, 0, 1.597])),
         ("dst-fall-back", None, json!([13, 0, 25224, 0, 0.329])),
-        ("many-urls", combined("$request_time"), json!([800, 0, 41400, 0, 0.0])),
+        (
+            "many-urls",
+            combined("$request_time"),
+            json!([800, 0, 41400, 0, 0.0]),
+        ),
         ("nul-bytes", None, json!([5, 1, 12962, 0, 0.184])),
         ("steady", None, json!([30, 0, 63165, 0, 0.945])),
     ] {
@@ -57,9 +82,15 @@ fn access_logs_give_the_servers_own_totals() {
             unasked[4] = Value::Null;
         }
         assert_eq!(totals(&mut inspect(&path), &fields), unasked, "{name}");
-        let format = format.or(combined("$request_time $upstream_response_time").filter(|_| !name.contains("json")));
+        let format = format
+            .or(combined("$request_time $upstream_response_time")
+                .filter(|_| !name.contains("json")));
         let given = ["--format", format.as_deref().unwrap_or("json")];
-        assert_eq!(totals(inspect(&path).args(given), &fields), expected, "{name}");
+        assert_eq!(
+            totals(inspect(&path).args(given), &fields),
+            expected,
+            "{name}"
+        );
     }
 }
 
@@ -89,13 +120,22 @@ fn mysql_logs_give_the_servers_own_totals() {
 #[test]
 fn wordpress_has_few_templates_and_searches_apart() {
     let mut command = tailcast();
-    command.arg("inspect").arg(repository("demo/access.log.zst"));
-    assert_eq!(totals(&mut command, &["events", "unparsed", "errors"]), json!([91_314, 0, 1169]));
+    command
+        .arg("inspect")
+        .arg(repository("demo/access.log.zst"));
+    assert_eq!(
+        totals(&mut command, &["events", "unparsed", "errors"]),
+        json!([91_314, 0, 1169])
+    );
     let listed = support::json(command.arg("--templates"));
     let rows = listed["templates"].as_array().unwrap();
     assert!(rows.len() < 100);
     for template in ["GET /", "GET /?s", "GET /{id}/{id}/*/"] {
-        assert!(rows.iter().any(|row| row["template"] == template && row["count"].as_u64() > Some(1000)), "{template}");
+        assert!(
+            rows.iter()
+                .any(|row| row["template"] == template && row["count"].as_u64() > Some(1000)),
+            "{template}"
+        );
     }
 }
 
@@ -105,7 +145,9 @@ fn junk_requests_share_a_template() {
     let expected = "count\ttemplate\n200\tGET /static/list?page\n200\tGET /static/orders/{id}/receipt\n\
         200\tGET /static/users/{id}\n200\tGET {unknown}\n";
     assert_eq!(templates, expected);
-    assert!(totals(&mut inspect("access/garbage-requests.log"), &["templates"])[0].as_u64() <= Some(5));
+    assert!(
+        totals(&mut inspect("access/garbage-requests.log"), &["templates"])[0].as_u64() <= Some(5)
+    );
 }
 
 #[test]
@@ -116,7 +158,12 @@ fn windows_follow_the_logs_times_in_any_order_and_zone() {
         assert_eq!(log.matches(&stamp).count() as u64, requests);
     }
     let autumn = counts(&mut inspect("access/dst-fall-back.log"));
-    assert!(autumn.iter().map(|&(start, _)| start).eq(1_761_440_397..=1_761_440_403));
+    assert!(
+        autumn
+            .iter()
+            .map(|&(start, _)| start)
+            .eq(1_761_440_397..=1_761_440_403)
+    );
     let local = counts(&mut inspect("mysql/mariadb-same-second.slow"));
     assert_eq!(local, [(1_798_908_450, 7), (1_798_908_451, 3)]);
 }
@@ -124,10 +171,27 @@ fn windows_follow_the_logs_times_in_any_order_and_zone() {
 #[test]
 fn short_silences_are_quiet_and_long_ones_are_missing() {
     let log = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&log, "1700000003 /\n1000000000 /\n1700000000 /\n1700000003 /").unwrap();
-    let windows = counts(tailcast().args(["inspect", "--format", "$msec $uri"]).arg(log.path()));
+    fs::write(
+        &log,
+        "1700000003 /\n1000000000 /\n1700000000 /\n1700000003 /",
+    )
+    .unwrap();
+    let windows = counts(
+        tailcast()
+            .args(["inspect", "--format", "$msec $uri"])
+            .arg(log.path()),
+    );
     let start = 1_700_000_000;
-    assert_eq!(windows, [(1_000_000_000, 1), (start, 1), (start + 1, 0), (start + 2, 0), (start + 3, 2)]);
+    assert_eq!(
+        windows,
+        [
+            (1_000_000_000, 1),
+            (start, 1),
+            (start + 1, 0),
+            (start + 2, 0),
+            (start + 3, 2)
+        ]
+    );
 }
 
 #[test]
@@ -136,17 +200,29 @@ fn a_rotated_set_reads_as_one_log() {
     let log = fs::read(repository("tests/cases/access/steady.log")).unwrap();
     let lines: Vec<_> = log.split_inclusive(|&byte| byte == b'\n').collect();
     let path = |name| directory.path().join(name);
-    let mut gzip = flate2::write::GzEncoder::new(File::create(path("a.gz")).unwrap(), flate2::Compression::fast());
+    let mut gzip = flate2::write::GzEncoder::new(
+        File::create(path("a.gz")).unwrap(),
+        flate2::Compression::fast(),
+    );
     gzip.write_all(&lines[..10].concat()).unwrap();
     gzip.finish().unwrap();
-    fs::write(path("b.zst"), zstd::encode_all(&lines[10..20].concat()[..], 1).unwrap()).unwrap();
+    fs::write(
+        path("b.zst"),
+        zstd::encode_all(&lines[10..20].concat()[..], 1).unwrap(),
+    )
+    .unwrap();
     fs::write(path("c"), lines[20..].concat()).unwrap();
     fs::write(path("empty"), "").unwrap();
 
     let mut command = tailcast();
-    command.args(["inspect", "empty", "b.zst", "-", "a.gz"]).current_dir(&directory);
+    command
+        .args(["inspect", "empty", "b.zst", "-", "a.gz"])
+        .current_dir(&directory);
     command.stdin(File::open(path("c")).unwrap());
-    assert_eq!(stdout(command.arg("--windows")), stdout(inspect("access/steady.log").arg("--windows")));
+    assert_eq!(
+        stdout(command.arg("--windows")),
+        stdout(inspect("access/steady.log").arg("--windows"))
+    );
 }
 
 #[test]
@@ -161,7 +237,10 @@ fn a_log_that_cannot_be_read_is_named_with_the_cause_and_none_of_its_text() {
         let path = directory.path().join("some.log");
         fs::write(&path, bytes).unwrap();
         let message = failure(tailcast().arg("inspect").arg(path), 1);
-        assert!(message.contains("some.log") && message.contains(cause) && !message.contains("SECRET"), "{message}");
+        assert!(
+            message.contains("some.log") && message.contains(cause) && !message.contains("SECRET"),
+            "{message}"
+        );
     }
     assert!(failure(&mut inspect("absent.log"), 1).contains("absent.log"));
 }

@@ -22,13 +22,24 @@ impl Layout {
             return self.opening.strip(request.buffer);
         }
         let padding = request.buffer.len() - line.len();
-        let (before, rest) = request.buffer.split_at(line.find::<2>(|block| block.equal(b'[')));
+        let (before, rest) = request
+            .buffer
+            .split_at(line.find::<2>(|block| block.equal(b'[')));
         request.client = before.strip_suffix(b" - - ")?;
         let (time, rest) = times.calendar(rest.strip_prefix(b"[")?)?;
         request.end = Some(time);
         let (text, rest) = quoted(rest.strip_prefix(b"] \"")?, padding)?;
         parts.line = Some(text);
-        let &[b'"', b' ', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b' ', ref rest @ ..] = rest else {
+        let &[
+            b'"',
+            b' ',
+            a @ b'0'..=b'9',
+            b @ b'0'..=b'9',
+            c @ b'0'..=b'9',
+            b' ',
+            ref rest @ ..,
+        ] = rest
+        else {
             return None;
         };
         let digit = |byte: u8| u16::from(byte - b'0');

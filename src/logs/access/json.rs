@@ -13,7 +13,13 @@ use crate::logs::time::TimeReader;
 const MAX_FIELDS: usize = 256;
 /// An object with one of these in its key has a status and times that are not the request's.
 const FOREIGN: [&str; 3] = ["upstream", "backend", "proxy"];
-const OWN_NAMES: [&str; 5] = ["body_bytes_sent", "request_time", "request_uri", "remote_addr", "host"];
+const OWN_NAMES: [&str; 5] = [
+    "body_bytes_sent",
+    "request_time",
+    "request_uri",
+    "remote_addr",
+    "host",
+];
 
 pub fn recognise(line: &[u8], guess: &mut Guess) -> Option<()> {
     (guess.name, guess.note) = ("json", Some(NO_LATENCY));
@@ -44,7 +50,12 @@ pub fn recognise(line: &[u8], guess: &mut Guess) -> Option<()> {
 
 /// Describes `"key": value`, or `"key":` alone before a nested object, and returns the key as a
 /// variable's name, with what follows.
-fn field<'a>(line: &[u8], text: &'a [u8], owner: &str, guess: &mut Guess) -> Option<(String, &'a [u8])> {
+fn field<'a>(
+    line: &[u8],
+    text: &'a [u8],
+    owner: &str,
+    guess: &mut Guess,
+) -> Option<(String, &'a [u8])> {
     let inner = text.strip_prefix(b"\"")?;
     let key = str::from_utf8(&inner[..quoted_length(inner)?]).ok()?;
     let (colon, rest) = span(&inner[key.len() + 1..], |byte| b": \t".contains(&byte));

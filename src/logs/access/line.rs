@@ -18,8 +18,13 @@ pub struct Parts<'a> {
 
 impl Layout {
     /// Whether the line fits.
-    #[inline]
-    pub fn read(&self, line: Padded<'_>, times: &mut TimeReader, visitor: &mut impl Visitor) -> bool {
+    #[inline(always)]
+    pub fn read(
+        &self,
+        line: Padded<'_>,
+        times: &mut TimeReader,
+        visitor: &mut impl Visitor,
+    ) -> bool {
         let blank = || Request {
             record: line.text(),
             buffer: line.with_padding(),
@@ -28,9 +33,13 @@ impl Layout {
         let (mut request, mut parts) = (blank(), Parts::default());
         let rest = self.read_head(&mut request, &mut parts, times);
         let first = self.head as usize;
-        if rest.and_then(|rest| self.fill(first, rest, &mut request, &mut parts, times)).is_none() {
+        if rest
+            .and_then(|rest| self.fill(first, rest, &mut request, &mut parts, times))
+            .is_none()
+        {
             (request, parts) = (blank(), Parts::default());
-            if self.head == Head::Other || self.fill_all(&mut request, &mut parts, times).is_none() {
+            if self.head == Head::Other || self.fill_all(&mut request, &mut parts, times).is_none()
+            {
                 return false;
             }
         }
@@ -46,7 +55,12 @@ impl Layout {
     }
 
     #[inline(never)]
-    fn fill_all<'a>(&self, request: &mut Request<'a>, parts: &mut Parts<'a>, times: &mut TimeReader) -> Option<()> {
+    fn fill_all<'a>(
+        &self,
+        request: &mut Request<'a>,
+        parts: &mut Parts<'a>,
+        times: &mut TimeReader,
+    ) -> Option<()> {
         self.fill(0, request.buffer, request, parts, times)
     }
 
@@ -69,7 +83,9 @@ impl Layout {
         let (mut least, mut retry) = (0, None);
         while let Some(step) = self.steps.get(at) {
             let after = if step.is_text() {
-                let Some((value, after)) = step.text(Padded::new(rest).take(rest.len() - padding), least) else {
+                let Some((value, after)) =
+                    step.text(Padded::new(rest).take(rest.len() - padding), least)
+                else {
                     return (at >= self.required).then_some(());
                 };
                 retry = (step.extent != Extent::Rest).then_some((at, rest, value.len() + 1));

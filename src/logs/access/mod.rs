@@ -120,18 +120,23 @@ impl AccessReader {
     }
 
     /// Whether the line was a request.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, line: Padded<'_>, visitor: &mut impl Visitor) -> bool {
-        if self.credit > 0 || self.mode == Mode::Given {
-            self.credit = self.credit.saturating_sub(1);
-            if self.known[0].layout.read(line, &mut self.times, visitor) {
+        let is_trusted = self.credit > 0 || self.mode == Mode::Given;
+        self.credit = self.credit.saturating_sub(1);
+        // A loop, so that the layout's reader is inlined only once.
+        let (mut place, mut may_recognise) = (is_trusted.then_some(0), self.mode != Mode::Given);
+        loop {
+            if let Some(at) = place
+                && self.known[at].layout.read(line, &mut self.times, visitor)
+            {
                 return true;
             }
+            if !std::mem::take(&mut may_recognise) {
+                return false;
+            }
+            place = self.recognise(line.text());
         }
-        self.mode != Mode::Given
-            && self
-                .recognise(line.text())
-                .is_some_and(|at| self.known[at].layout.read(line, &mut self.times, visitor))
     }
 
     /// Finds this line's own layout, and weighs it against the usual one.

@@ -76,6 +76,7 @@ fn is_blank(byte: u8) -> bool {
 }
 
 /// Reads the record or stray line that starts `bytes`, and returns its length; zero if more may follow.
+#[inline(never)]
 pub fn step(
     cursor: &mut Cursor,
     bytes: &[u8],

@@ -66,7 +66,7 @@ pub fn is_cut_short(text: &[u8]) -> bool {
 }
 
 /// If the text stops within quotes or a `/*` comment: a place before that, and outside any.
-#[inline]
+#[inline(always)]
 pub fn open_at(text: Padded<'_>) -> Option<usize> {
     let mut at = 0;
     loop {

@@ -18,12 +18,13 @@ const MAX_DISORDER_SECONDS: i64 = 60;
 /// An unfinished line of this length is no header.
 const MAX_HEADER_LINE_BYTES: usize = 4096;
 
-#[inline]
+#[inline(always)]
 pub fn may_start_entry(line: &[u8]) -> bool {
     line.starts_with(USER) || matches!(line.strip_prefix(TIME), Some([b'0'..=b'9', ..]))
 }
 
 /// Reads the entry or stray line that starts `bytes`, and returns its length; zero if more may follow.
+#[inline(always)]
 pub fn step(
     cursor: &mut Cursor,
     bytes: &[u8],
@@ -64,8 +65,13 @@ pub fn step(
 }
 
 /// The length of the statement that starts `body`, with its newline; `None` if more may follow.
-#[inline]
-fn statement_length(body: &[u8], ended: Option<Timestamp>, flow: Flow, is_last_chance: bool) -> Option<usize> {
+#[inline(always)]
+fn statement_length(
+    body: &[u8],
+    ended: Option<Timestamp>,
+    flow: Flow,
+    is_last_chance: bool,
+) -> Option<usize> {
     // All before `settled` lies outside strings and comments.
     let (mut whole_lines, mut settled, mut is_closed) = (0, 0, false);
     while let Some((line, rest)) = first_line(&body[whole_lines..], Flow::Open) {
@@ -94,8 +100,8 @@ fn statement_length(body: &[u8], ended: Option<Timestamp>, flow: Flow, is_last_c
     }
     // Counting a finished statement at once keeps it from being late. If more of it follows after
     // all, that is skipped.
-    let is_finished = is_closed
-        && ((flow == Flow::Paused && partial.is_empty()) || !lexer::is_cut_short(lines));
+    let is_finished =
+        is_closed && ((flow == Flow::Paused && partial.is_empty()) || !lexer::is_cut_short(lines));
     if is_finished {
         Some(whole_lines)
     } else if is_last_chance {
@@ -118,8 +124,11 @@ fn is_real_entry(bytes: &[u8], last_end: Option<Timestamp>, flow: Flow) -> Optio
     let mut header = Header::default();
     let (_, is_whole) = header.read(bytes, flow, &mut TimeReader::default());
     let end = header.stamp().map(|stamp| header.end(stamp));
-    let is_old = |(end, last): (Timestamp, Timestamp)| end.plus_seconds(MAX_DISORDER_SECONDS) < last;
-    let is_real = header.has_user && header.request.latency_micros.is_some() && !end.zip(last_end).is_some_and(is_old);
+    let is_old =
+        |(end, last): (Timestamp, Timestamp)| end.plus_seconds(MAX_DISORDER_SECONDS) < last;
+    let is_real = header.has_user
+        && header.request.latency_micros.is_some()
+        && !end.zip(last_end).is_some_and(is_old);
     (is_whole || flow == Flow::Ended).then_some(is_real)
 }
 
@@ -164,21 +173,26 @@ impl<'a> Header<'a> {
     }
 
     /// MySQL ends the line with `Id: 5`.
-    #[inline]
+    #[inline(always)]
     fn read_user(&mut self, line: &'a [u8]) {
         let digits = line.iter().rev().take_while(|byte| byte.is_ascii_digit());
         self.request.client = &line[line.len() - digits.count()..];
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_pairs(&mut self, line: Padded<'a>) {
         let request = &mut self.request;
         for colon in line.ends(b':').take_while(|&end| end < line.len()) {
             let (key, value) = (line.take(colon).text(), line.skip(colon + 2));
             let integer = || number::integer(value.with_padding()).map(|(value, _)| value);
-            let word = || value.take(value.find::<1>(|block| block.equal(b' '))).text();
+            let word = || {
+                value
+                    .take(value.find::<1>(|block| block.equal(b' ')))
+                    .text()
+            };
             if key.ends_with(b" Query_time") {
-                request.latency_micros = number::millionths(value.with_padding()).map(|(micros, _)| micros);
+                request.latency_micros =
+                    number::millionths(value.with_padding()).map(|(micros, _)| micros);
             } else if key.ends_with(b" Bytes_sent") {
                 request.bytes = integer();
             } else if key.ends_with(b" Thread_id") {
@@ -196,7 +210,7 @@ impl<'a> Header<'a> {
     }
 
     /// Passes `use db;` and `SET timestamp=…;`. Either is the statement itself if it comes last.
-    #[inline]
+    #[inline(always)]
     fn read_session(&mut self, mut rest: &'a [u8], flow: Flow) -> (&'a [u8], bool) {
         if let Some(name) = rest.strip_prefix(b"use ") {
             let Some((name, after)) = first_line(name, flow) else {
@@ -229,23 +243,27 @@ impl<'a> Header<'a> {
         (rest, true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn stamp(&self) -> Option<Timestamp> {
         self.exact_end.or(self.set_timestamp).or(self.local_time)
     }
 
     /// MariaDB stamps the start in the releases that report `Bytes_sent`; other servers' `SET
     /// timestamp` is the end unless they also write an exact one.
-    #[inline]
+    #[inline(always)]
     fn end(&self, stamp: Timestamp) -> Timestamp {
         let stamps_start = self.is_mariadb && self.request.bytes.is_some();
         let duration = self.request.latency_micros.filter(|_| stamps_start);
-        Timestamp::from_micros(stamp.micros().saturating_add_unsigned(duration.unwrap_or(0)))
+        Timestamp::from_micros(
+            stamp
+                .micros()
+                .saturating_add_unsigned(duration.unwrap_or(0)),
+        )
     }
 }
 
 /// The value in `timestamp=5;` or `last_insert_id=1,insert_id=2,timestamp=5;`.
-#[inline]
+#[inline(always)]
 fn timestamp_setting(settings: &[u8]) -> Option<&[u8]> {
     settings.strip_prefix(b"timestamp=").or_else(|| {
         let has_ids =

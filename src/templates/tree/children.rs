@@ -15,7 +15,7 @@ struct Edge {
 const NO_PARENT: u32 = u32::MAX;
 
 pub struct Children {
-    /// A power of two in number, and at most a quarter full. An edge is at or after its own place.
+    /// A power of two in number, and at most an eighth full. An edge is at or after its own place.
     edges: Vec<Edge>,
     count: usize,
     /// Random, so that clients cannot aim their paths at one place.
@@ -37,8 +37,8 @@ impl Children {
     #[inline(always)]
     fn place(&self, parent: u32, hash: u64) -> usize {
         let mask = self.edges.len() - 1;
-        let spread = (hash.wrapping_mul(self.multiplier) >> 40) as usize;
-        let mut at = spread.wrapping_add(parent as usize * 17) & mask;
+        let mut at =
+            ((hash ^ u64::from(parent)).wrapping_mul(self.multiplier) >> 40) as usize & mask;
         loop {
             let edge = &self.edges[at];
             if (edge.hash == hash && edge.parent == parent) || edge.child == 0 {
@@ -55,16 +55,23 @@ impl Children {
 
     pub fn insert(&mut self, parent: u32, hash: u64, child: u32) {
         self.count += 1;
-        if self.count * 4 > self.edges.len() {
+        if self.count * 8 > self.edges.len() {
             let wider = vec![Edge::default(); self.edges.len() * 2];
             let edges = std::mem::replace(&mut self.edges, wider);
-            for edge in edges.into_iter().filter(|edge| edge.child != 0 && edge.parent != NO_PARENT) {
+            for edge in edges
+                .into_iter()
+                .filter(|edge| edge.child != 0 && edge.parent != NO_PARENT)
+            {
                 let at = self.place(edge.parent, edge.hash);
                 self.edges[at] = edge;
             }
         }
         let at = self.place(parent, hash);
-        self.edges[at] = Edge { hash, parent, child };
+        self.edges[at] = Edge {
+            hash,
+            parent,
+            child,
+        };
     }
 
     pub fn remove(&mut self, parent: u32, hash: u64) {

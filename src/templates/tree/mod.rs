@@ -125,8 +125,14 @@ impl Tree {
     }
 
     /// The request's leaf; `None` if it is doubted and on no known path.
-    #[inline]
-    pub fn walk(&mut self, method: Method, path: Padded<'_>, query: Padded<'_>, lesson: Lesson) -> Option<u32> {
+    #[inline(always)]
+    pub fn walk(
+        &mut self,
+        method: Method,
+        path: Padded<'_>,
+        query: Padded<'_>,
+        lesson: Lesson,
+    ) -> Option<u32> {
         let (mut node, mut start, mut depth) = (ROOT, 0, 0);
         let path = path.skip(1);
         for end in path.ends(b'/') {
@@ -175,21 +181,26 @@ impl Tree {
     }
 
     /// A query's keys count as one name, so that their combinations are bounded too.
+    #[inline(always)]
     fn query(&mut self, node: u32, query: Padded<'_>, lesson: Lesson) -> Option<u32> {
         let mut key_sets = self.key_sets.take().unwrap_or_default();
         let keys = key_sets.label(query);
         let leaf = match keys.text {
             b"" => Some(node),
-            _ => self.mark(node, QUERY, lesson).and_then(|parent| {
-                match self.child(parent, keys.hash) {
-                    Some(child) => Some(self.hit(parent, child, lesson)),
-                    None if keys.text == ANY.text => self.mark(parent, ANY, lesson),
-                    None => self.new_name(parent, keys, lesson),
-                }
-            }),
+            _ => self.keys(node, keys, lesson),
         };
         self.key_sets = Some(key_sets);
         leaf
+    }
+
+    #[inline(always)]
+    fn keys(&mut self, node: u32, keys: Label<'_>, lesson: Lesson) -> Option<u32> {
+        let parent = self.mark(node, QUERY, lesson)?;
+        match self.child(parent, keys.hash) {
+            Some(child) => Some(self.hit(parent, child, lesson)),
+            None if keys.text == ANY.text => self.mark(parent, ANY, lesson),
+            None => self.new_name(parent, keys, lesson),
+        }
     }
 
     #[inline(always)]
@@ -219,7 +230,9 @@ impl Tree {
     #[inline(always)]
     fn new_name(&mut self, parent: u32, name: Label<'_>, lesson: Lesson) -> Option<u32> {
         let kept = match lesson {
-            Lesson::Learn if self.nodes[parent as usize].watched.is_some() => self.watch(parent, name),
+            Lesson::Learn if self.nodes[parent as usize].watched.is_some() => {
+                self.watch(parent, name)
+            }
             Lesson::Learn => self.admit(parent, name),
             Lesson::Known | Lesson::Doubt => None,
         };
@@ -251,7 +264,10 @@ impl Tree {
     }
 
     fn is_shown(&self, at: u32) -> bool {
-        matches!(self.nodes[at as usize].standing, Standing::Shown | Standing::Pinned)
+        matches!(
+            self.nodes[at as usize].standing,
+            Standing::Shown | Standing::Pinned
+        )
     }
 
     /// Takes a new name into a position that has had few so far, unless it is one too many.
@@ -259,7 +275,8 @@ impl Tree {
     fn admit(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
         // Titles come in numbers, and all the more after a date.
         let position = &self.nodes[parent as usize];
-        let is_dated = position.hash == ID.hash && self.nodes[position.parent as usize].hash == ID.hash;
+        let is_dated =
+            position.hash == ID.hash && self.nodes[position.parent as usize].hash == ID.hash;
         self.nodes[parent as usize].names += match segment::words(name.text) {
             2.. if is_dated => 8,
             TITLE_WORDS.. => 2,
@@ -325,13 +342,21 @@ impl Tree {
     #[inline]
     fn show_if_common(&mut self, at: u32) {
         let node = &self.nodes[at as usize];
-        if node.standing != Standing::Masked || node.hits < MIN_HITS || self.shown >= MAX_SHOWN_NAMES {
+        if node.standing != Standing::Masked
+            || node.hits < MIN_HITS
+            || self.shown >= MAX_SHOWN_NAMES
+        {
             return;
         }
         let position = &self.nodes[node.parent as usize];
         let has_few = position.name_hits >= 4 * position.names * position.names + MIN_HITS;
         let is_frequent = node.hits >= 2 * MIN_HITS
-            && is_dominant(node.parent, node.label.as_bytes(), node.hits, position.name_hits);
+            && is_dominant(
+                node.parent,
+                node.label.as_bytes(),
+                node.hits,
+                position.name_hits,
+            );
         if has_few || is_frequent {
             self.set_standing(at, Standing::Shown);
         }

@@ -36,7 +36,10 @@ impl Tree {
         let (path, length) = self.path(leaf);
         let is_provisional = path[..length].iter().rev().any(|&at| {
             self.show_if_common(at);
-            matches!(self.nodes[at as usize].standing, Standing::Masked | Standing::Dropped)
+            matches!(
+                self.nodes[at as usize].standing,
+                Standing::Masked | Standing::Dropped
+            )
         });
         self.nodes[leaf as usize].is_provisional = is_provisional;
     }

@@ -99,7 +99,10 @@ fn flatten(statement: &[u8]) -> Option<Flattened> {
     let mut has_ended = false;
     while let Some(&byte) = rest.first() {
         let mut length = 1;
-        match (rest, lexer::comment_length(rest).filter(|&length| length > 0)) {
+        match (
+            rest,
+            lexer::comment_length(rest).filter(|&length| length > 0),
+        ) {
             ([b'/', b'*', b'!', ..] | [b'/', b'*', b'M', b'!', ..] | [b'\\', ..], _) => {
                 return None;
             }
