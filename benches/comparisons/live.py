@@ -32,6 +32,9 @@ PERIODS = 3
 WARM_UP_SECONDS = 30
 MEMORY_LIMIT_MIB = 32
 WAKE_UP_LIMIT = 5
+MANY_SERVICES = 50
+# The limit in the agent's systemd unit.
+MANY_SERVICES_LIMIT_MIB = 1024
 
 # The parts of a line before its time and after it.
 Line = tuple[bytes, bytes]
@@ -98,26 +101,30 @@ def model() -> Path:
 
 
 class Bench(contextlib.ExitStack):
-    """A log, with the agent and mtail following it."""
+    """A log for each service, with the agent and mtail following them."""
 
-    def start(self) -> None:
+    def start(self, services: int = 1) -> None:
         mtail = harness.program("mtail")
         folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.path = folder / "logs" / "access.log"
-        self.path.parent.mkdir()
-        self.log = self.enter_context(self.path.open("ab", buffering=0))
+        (folder / "logs").mkdir()
+        paths = [folder / "logs" / f"site{number}.log" for number in range(services)]
+        self.logs = [self.enter_context(path.open("ab", buffering=0)) for path in paths]
         self.written = 0
+        config = folder / "tailcast.toml"
+        table = "[[agent.service]]\nname = '{0.stem}'\nlogs = ['{0}']\nmodel = '{1}'\n"
+        config.write_text("".join(table.format(path, model()) for path in paths))
 
         def places(name: str, port: int) -> harness.Command:
             state = ["--state-dir", f"{folder}/{name}"]
             return [*state, "--listen", f"unix:{folder}/{name}.sock", "--http", f"127.0.0.1:{port}"]
 
         ours, theirs, tailcast = free_port(), free_port(), harness.tailcast()
-        fleet: harness.Command = ["--model", model(), "--aggregator", f"unix:{folder}/fleet.sock"]
+        fleet: harness.Command = ["--config", config, "--aggregator", f"unix:{folder}/fleet.sock"]
         self.spawn([tailcast, "aggregator", *places("fleet", free_port())])
-        agent = self.spawn([tailcast, "agent", self.path, *fleet, *places("agent", ours)])
+        agent = self.spawn([tailcast, "agent", *fleet, *places("agent", ours)])
         listen = ["-address", "127.0.0.1", "-port", str(theirs), "-log_dir", str(folder)]
-        peer = self.spawn([mtail, *listen, "-progs", harness.PEERS / "nginx.mtail", "-logs", self.path])
+        work: harness.Command = ["-progs", harness.PEERS / "nginx.mtail", "-logs", folder / "logs/*.log"]
+        peer = self.spawn([mtail, *listen, *work])
         self.daemons = [Daemon(agent, ours, "tailcast_requests_total"), Daemon(peer, theirs, "requests")]
         self.wait_for_counts()
 
@@ -140,7 +147,8 @@ class Bench(contextlib.ExitStack):
         start = time.monotonic()
         for index in range(1, seconds * LINES_PER_SECOND // LINES_PER_WRITE + 1):
             now = time.strftime("[%d/%b/%Y:%H:%M:%S +0000]", time.gmtime()).encode()
-            self.log.write(b"".join(map(now.join, itertools.islice(lines, LINES_PER_WRITE))))
+            log = self.logs[index % len(self.logs)]
+            log.write(b"".join(map(now.join, itertools.islice(lines, LINES_PER_WRITE))))
             self.written += LINES_PER_WRITE
             due = start + index * LINES_PER_WRITE / LINES_PER_SECOND
             time.sleep(max(0, due - time.monotonic()))
@@ -184,20 +192,24 @@ def busy() -> Iterator[harness.Result]:
         bench.start()
         bench.write(lines, WARM_UP_SECONDS)
         ours, theirs = bench.costs(lambda: bench.write(lines, PERIOD_SECONDS))
-        yield from busy_results("live", ours, theirs, bench.daemons[0])
+        yield cpu_result("live", ours, theirs, 10)
+        yield memory_result("live", bench.daemons[0].peak_mib(), MEMORY_LIMIT_MIB)
 
         bench.dismiss_peer()
         lines = with_new_paths(lines)
         bench.write(lines, WARM_UP_SECONDS)
         [ours] = bench.costs(lambda: bench.write(lines, PERIOD_SECONDS))
-        yield from busy_results("live, new paths", ours, theirs, bench.daemons[0])
+        yield cpu_result("live, new paths", ours, theirs, 10)
+        yield memory_result("live, new paths", bench.daemons[0].peak_mib(), MEMORY_LIMIT_MIB)
 
 
-def busy_results(case: str, ours: Cost, theirs: Cost, agent: Daemon) -> Iterator[harness.Result]:
-    cpu, peer_cpu, mib = ours.percent_of_core, theirs.percent_of_core, agent.peak_mib()
-    yield harness.Result(case, peer_cpu / cpu, 10, cpu, peer_cpu, "mtail", "% of a core")
-    limit = MEMORY_LIMIT_MIB
-    yield harness.Result(f"{case}, memory", limit / mib, 1, mib, limit, "the limit", "MiB at peak")
+def cpu_result(case: str, ours: Cost, theirs: Cost, target: int) -> harness.Result:
+    cpu, peer_cpu = ours.percent_of_core, theirs.percent_of_core
+    return harness.Result(case, peer_cpu / cpu, target, cpu, peer_cpu, "mtail", "% of a core")
+
+
+def memory_result(case: str, mib: float, limit: int) -> harness.Result:
+    return harness.Result(f"{case}, memory", limit / mib, 1, mib, limit, "the limit", "MiB at peak")
 
 
 def idle() -> Iterator[harness.Result]:
@@ -211,4 +223,20 @@ def idle() -> Iterator[harness.Result]:
     yield harness.Result("live, idle", ratio, target, ours.wake_ups, theirs.wake_ups, "mtail", "wake-ups/s")
 
 
-CASES: dict[str, harness.Case] = {"live-busy": busy, "live-idle": idle}
+def many_services() -> Iterator[harness.Result]:
+    """The same lines over many logs. mtail forecasts nothing, so matching it is the aim."""
+    lines, case = shop_lines(), f"live, {MANY_SERVICES} services"
+    with Bench() as bench:
+        bench.start(MANY_SERVICES)
+        bench.write(lines, WARM_UP_SECONDS)
+        ours, theirs = bench.costs(lambda: bench.write(lines, PERIOD_SECONDS))
+        mib = bench.daemons[0].peak_mib()
+    yield cpu_result(case, ours, theirs, 1)
+    yield memory_result(case, mib, MANY_SERVICES_LIMIT_MIB)
+
+
+CASES: dict[str, harness.Case] = {
+    "live-busy": busy,
+    "live-idle": idle,
+    "live-services": many_services,
+}

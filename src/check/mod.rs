@@ -9,6 +9,7 @@ mod sample;
 mod settings;
 
 use std::fmt::Display;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -52,8 +53,9 @@ impl Finding {
 }
 
 /// `patience` is how long logs that are in use are watched for their next write.
-pub fn examine(config: &Config, places: &Places, patience: Duration) -> Vec<Finding> {
+pub fn examine(config: &Config, places: &Places, sysfs: &Path, patience: Duration) -> Vec<Finding> {
     let mut findings = settings::examine(config, places);
     findings.extend(logs::examine(&config.agent.service, patience));
+    findings.push(settings::cpufreq(config, sysfs));
     findings
 }

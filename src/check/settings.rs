@@ -7,6 +7,7 @@ use rustix::fs::Access;
 
 use super::{Finding, Level};
 use crate::config::agent::{AgentConfig, ServiceConfig};
+use crate::config::control::Lever;
 use crate::config::{Config, Places};
 use crate::daemon;
 use crate::host::{CpuMeter, Roots};
@@ -17,6 +18,8 @@ pub fn examine(config: &Config, places: &Places) -> Vec<Finding> {
     let agent = &config.agent;
     let mut outcomes = vec![
         ("config".to_owned(), agent.check()),
+        ("config".to_owned(), config.aggregator.check()),
+        ("config".to_owned(), config.control.policy.validate()),
         ("config".to_owned(), listeners(places)),
         ("device".to_owned(), agent.device.open().map(drop)),
     ];
@@ -99,4 +102,13 @@ fn aggregators(agent: &AgentConfig, places: &Places) -> Vec<Finding> {
         }
     };
     agent.aggregators.iter().map(reach).collect()
+}
+
+pub fn cpufreq(config: &Config, sysfs: &Path) -> Finding {
+    let needs_it = |lever| matches!(lever, &Lever::Frequency | &Lever::EnergyPreference);
+    match crate::control::describe_cpufreq(sysfs) {
+        Ok(description) => Finding::new(Level::Ok, "cpufreq", description),
+        Err(error) if config.control.levers.iter().any(needs_it) => Finding::new(Level::Error, "cpufreq", error),
+        Err(error) => Finding::new(Level::Note, "cpufreq", format!("only power control needs it, and {error:#}")),
+    }
 }

@@ -1,4 +1,5 @@
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -31,6 +32,9 @@ pub struct Args {
     /// How long to wait for an access log's next write, which shows whether it is buffered
     #[arg(long, value_name = "SECONDS", default_value_t = 6, value_parser = clap::value_parser!(u64).range(..=600))]
     wait: u64,
+    /// Where sysfs is mounted
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    sysfs_root: PathBuf,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -66,6 +70,7 @@ fn examine(args: Args) -> Result<Vec<Finding>> {
     Ok(check::examine(
         &config,
         &places,
+        &args.sysfs_root,
         Duration::from_secs(args.wait),
     ))
 }

@@ -1,7 +1,7 @@
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -271,4 +271,42 @@ fn an_aggregator_that_is_down_is_a_warning() {
         "warning",
         &["cannot connect"],
     );
+}
+
+#[test]
+fn cpufreq_is_described_and_is_an_error_only_if_a_lever_needs_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = write(
+        &directory,
+        "tailcast.toml",
+        "[control]\nlevers = ['frequency']",
+    );
+    let check_with = |config: Option<&Path>| {
+        let mut command = check();
+        command
+            .arg(case("access/steady.log"))
+            .arg("--sysfs-root")
+            .arg(directory.path());
+        command.args(
+            config
+                .into_iter()
+                .flat_map(|path| [Path::new("--config"), path]),
+        );
+        command
+    };
+    assert_eq!(faults(&mut check_with(None)), [""; 0]);
+    assert_one_fault(&mut check_with(Some(&config)), "error", &["no cpufreq"]);
+
+    let policy = directory.path().join("devices/system/cpu/cpufreq/policy0");
+    fs::create_dir_all(&policy).unwrap();
+    for (name, value) in [
+        ("affected_cpus", "0"),
+        ("scaling_driver", "acpi-cpufreq"),
+        ("scaling_governor", "schedutil"),
+        ("cpuinfo_min_freq", "800000"),
+        ("cpuinfo_max_freq", "3000000"),
+    ] {
+        fs::write(policy.join(name), value).unwrap();
+    }
+    assert!(stdout(&mut check_with(Some(&config))).contains("governor schedutil"));
 }
