@@ -114,12 +114,14 @@ class Bench(contextlib.ExitStack):
         table = "[[agent.service]]\nname = '{0.stem}'\nlogs = ['{0}']\nmodel = '{1}'\n"
         config.write_text("".join(table.format(path, model()) for path in paths))
 
+        grpc = {name: f"127.0.0.1:{free_port()}" for name in ("agent", "fleet")}
+
         def places(name: str, port: int) -> harness.Command:
             state = ["--state-dir", f"{folder}/{name}"]
-            return [*state, "--listen", f"unix:{folder}/{name}.sock", "--http", f"127.0.0.1:{port}"]
+            return [*state, "--listen", grpc[name], "--http", f"127.0.0.1:{port}"]
 
         ours, theirs, tailcast = free_port(), free_port(), harness.tailcast()
-        fleet: harness.Command = ["--config", config, "--aggregator", f"unix:{folder}/fleet.sock"]
+        fleet: harness.Command = ["--config", config, "--aggregator", grpc["fleet"]]
         self.spawn([tailcast, "aggregator", *places("fleet", free_port())])
         agent = self.spawn([tailcast, "agent", *fleet, *places("agent", ours)])
         listen = ["-address", "127.0.0.1", "-port", str(theirs), "-log_dir", str(folder)]

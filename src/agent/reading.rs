@@ -18,6 +18,8 @@ use crate::types::{Template, Timestamp};
 
 /// With a window's lateness and the upload, this keeps history under 15 s behind.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(8);
+/// Quiet logs have no late lines to allow for, and each checkpoint costs a dozen wake-ups.
+const QUIET_CHECKPOINT_INTERVAL: Duration = Duration::from_millis(12_500);
 /// A backlog is sealed in batches of about this many counts, far below any limit on size.
 const BATCH_ENTRIES: usize = 50_000;
 /// A window that closes this much later than it should is history, and is not published.
@@ -110,7 +112,11 @@ impl Reader {
                 .history
                 .as_ref()
                 .is_some_and(|history| !history.sealed.is_empty());
-            if backlog_ended || has_sealed || checkpointed.elapsed() >= CHECKPOINT_INTERVAL {
+            let interval = match self.pacer.is_listening() {
+                true => QUIET_CHECKPOINT_INTERVAL,
+                false => CHECKPOINT_INTERVAL,
+            };
+            if backlog_ended || has_sealed || checkpointed.elapsed() >= interval {
                 self.send_checkpoint();
                 checkpointed = Instant::now();
             }
@@ -168,6 +174,8 @@ impl Reader {
     }
 
     /// Until the pacer wants a poll, a window is due, or CPU must be sampled on the second.
+    ///
+    /// Quiet logs have no requests to set CPU against, so then it is sampled when a window closes.
     fn next_wait(&mut self, now: Timestamp) -> Duration {
         let tailers = self.services.iter_mut().map(|service| &mut service.tailer);
         let paced = self.pacer.next_wait(now, tailers);
@@ -175,8 +183,9 @@ impl Reader {
             .services
             .iter()
             .map(|service| service.counter.next_close());
-        let due = closes.fold(now.floor(1).plus_seconds(1), Timestamp::min);
-        paced.min(now.until(due))
+        let sample = (!self.pacer.is_listening()).then(|| now.floor(1).plus_seconds(1));
+        let waits = closes.chain(sample).map(|due| now.until(due));
+        waits.fold(paced, Duration::min)
     }
 
     pub fn checkpoint(&mut self) -> Checkpoint {

@@ -17,6 +17,7 @@ use crate::rpc::client::{Backoff, Remote, refusal};
 use crate::rpc::proto::fleet_client::FleetClient;
 use crate::rpc::proto::report_request::Message;
 use crate::rpc::{Filter, Hub, proto};
+use crate::store::spool::Spool;
 
 const UPLOAD_BYTES: usize = 256 * 1024;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -90,8 +91,9 @@ impl Uplink {
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
         let mut trouble = Trouble::default();
         let (mut refusals, mut upload_bytes) = (0, UPLOAD_BYTES);
+        let mut stored = None;
         loop {
-            let request = self.next_upload(upload_bytes).await?;
+            let request = self.next_upload(stored.take(), upload_bytes).await?;
             let Some(last) = request.batches.last().map(|batch| batch.sequence) else {
                 upload_bytes = UPLOAD_BYTES;
                 self.drained.send_replace(());
@@ -126,17 +128,23 @@ impl Uplink {
             }
             refusals = 0;
             backoff.reset();
-            self.spool
-                .with(move |spool| spool.acknowledge(&instance, last))
-                .await;
+            stored = Some((instance, last));
         }
     }
 
-    async fn next_upload(&self, bytes: usize) -> Result<proto::StoreRequest> {
-        let (instance, unsent) = self
-            .spool
-            .with(move |spool| (spool.instance().to_owned(), spool.unsent(bytes)))
-            .await;
+    /// `stored` is the instance and last sequence of the upload before, if that is done with.
+    async fn next_upload(
+        &self,
+        stored: Option<(String, u64)>,
+        bytes: usize,
+    ) -> Result<proto::StoreRequest> {
+        let advance = move |spool: &mut Spool| {
+            if let Some((instance, last)) = stored {
+                spool.acknowledge(&instance, last);
+            }
+            (spool.instance().to_owned(), spool.unsent(bytes))
+        };
+        let (instance, unsent) = self.spool.with(advance).await;
         let batches =
             unsent
                 .context("cannot read the spool")?

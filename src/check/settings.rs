@@ -108,7 +108,13 @@ pub fn cpufreq(config: &Config, sysfs: &Path) -> Finding {
     let needs_it = |lever| matches!(lever, &Lever::Frequency | &Lever::EnergyPreference);
     match crate::control::describe_cpufreq(sysfs) {
         Ok(description) => Finding::new(Level::Ok, "cpufreq", description),
-        Err(error) if config.control.levers.iter().any(needs_it) => Finding::new(Level::Error, "cpufreq", error),
-        Err(error) => Finding::new(Level::Note, "cpufreq", format!("only power control needs it, and {error:#}")),
+        Err(error) if config.control.levers.iter().any(needs_it) => {
+            Finding::new(Level::Error, "cpufreq", error)
+        }
+        Err(error) => Finding::new(
+            Level::Note,
+            "cpufreq",
+            format!("only power control needs it, and {error:#}"),
+        ),
     }
 }

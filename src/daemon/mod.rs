@@ -21,6 +21,8 @@ pub fn now() -> Timestamp {
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // Starting a thread for each checkpoint would cost more than keeping one.
+        .thread_keep_alive(Duration::from_secs(60))
         .build()?;
     let result = runtime.block_on(future);
     runtime.shutdown_background();

@@ -159,6 +159,8 @@ impl Mailbox {
             .is_none()
         {
             unread.order.push_back(source.clone());
+            // A subscriber that woke to a held lock would have to sleep and wake again.
+            drop(unread);
             self.bell.notify_one();
         }
     }

@@ -9,7 +9,7 @@ use super::Tailer;
 use super::bookmark::{Bookmark, FINGERPRINT_BYTES, Fingerprint};
 use super::content::{Content, FileId, Stat};
 use super::names::{Patterns, Problem, compression, unrotated};
-use super::reader::{Reader, Standing};
+use super::reader::{BLOCK_BYTES, Reader, Standing};
 
 /// Half of the usual limit on descriptors.
 const MAX_OPEN_FILES: usize = 512;
@@ -252,14 +252,14 @@ impl<C: Clone + Default> Tailer<C> {
     }
 
     /// Opens a file behind the last whole line among its first `length` bytes.
-    fn open_at_end(&mut self, candidate: &Candidate, length: u64) -> io::Result<Reader<C>> {
+    fn open_at_end(&self, candidate: &Candidate, length: u64) -> io::Result<Reader<C>> {
         let (mut content, id) = self.open_file(candidate)?;
         let mut bookmark = Bookmark {
             id: Some(id),
             ..fresh_bookmark(candidate)
         };
-        let start = length.saturating_sub(self.buffer.len() as u64);
-        let block = &mut self.buffer[..(length - start) as usize];
+        let start = length.saturating_sub(BLOCK_BYTES as u64);
+        let block = &mut vec![0; (length - start) as usize];
         if content.read_at(block, start)? == block.len() {
             let end = memchr::memrchr(b'\n', block).map_or(0, |newline| newline + 1);
             let from = end.saturating_sub(FINGERPRINT_BYTES);

@@ -12,6 +12,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
@@ -30,6 +31,11 @@ const BLOCKS_PER_FILE: usize = 8;
 const BYTES_PER_POLL: u64 = 16 << 20;
 /// Closed files that are remembered, beyond one for each open file.
 const SPARE_BOOKMARKS: usize = 64;
+
+thread_local! {
+    /// One thread reads for all services, so one block serves them all, and stays in the cache.
+    static BLOCK: RefCell<Vec<u8>> = RefCell::new(vec![0; reader::BLOCK_BYTES]);
+}
 
 /// Takes the bytes of logs.
 pub trait Sink {
@@ -76,7 +82,6 @@ pub struct Tailer<C> {
     listing: Listing,
     /// `None` when the next poll must list names and look for rotated files.
     scanned: Option<Timestamp>,
-    buffer: Vec<u8>,
     problems: BTreeSet<Problem>,
     progress: Progress,
     totals: Totals,
@@ -101,7 +106,6 @@ impl<C: Clone + Default> Tailer<C> {
             dismissed: HashSet::new(),
             listing: Listing::default(),
             scanned: None,
-            buffer: vec![0; reader::BLOCK_BYTES],
             problems: BTreeSet::new(),
             progress: Progress::default(),
             totals: Totals::default(),
@@ -128,7 +132,7 @@ impl<C: Clone + Default> Tailer<C> {
             let mut step = Step::More;
             if bytes < BYTES_PER_POLL && !behind.contains(&reader.bookmark.log) {
                 for _ in 0..BLOCKS_PER_FILE {
-                    step = reader.step(now, &mut self.buffer, sink);
+                    step = BLOCK.with_borrow_mut(|block| reader.step(now, block, sink));
                     if !matches!(step, Step::More) {
                         break;
                     }

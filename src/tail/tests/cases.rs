@@ -60,18 +60,12 @@ fn cases() -> PathBuf {
 
 #[test]
 fn a_log_written_byte_by_byte_across_restarts_counts_as_the_whole_file_does() {
-    let databases = fs::read_dir(cases().join("mysql"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let access = [
-        "steady",
-        "empty-fields",
-        "garbage-requests",
-        "json-raw-bytes",
-        "long-lines",
-        "nul-bytes",
-    ];
-    for path in databases.chain(access.map(|name| cases().join(format!("access/{name}.log")))) {
+    let files = ["access", "mysql"].map(|kind| fs::read_dir(cases().join(kind)).unwrap());
+    for path in files
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path())
+    {
         let bytes = fs::read(&path).unwrap();
         let mut follower = Follower::new();
         let mut writer = follower.scene.writer("access.log");

@@ -44,3 +44,22 @@ fn a_new_file_rings_and_is_read_without_waiting_for_the_timer() {
     scene.poll();
     assert_eq!(scene.sink.lines.len(), 3);
 }
+
+#[test]
+fn idle_files_are_left_alone_before_and_after_they_are_deleted() {
+    let mut scene = Scene::bare("*.log");
+    let names = Vec::from_iter((0..20).map(|number| format!("site{number}.log")));
+    names.iter().for_each(|name| scene.append(name, ""));
+    scene.start();
+    let mut pacer = Pacer::new(&scene.patterns).unwrap();
+    let mut stay_quiet = |scene: &mut Scene| {
+        scene.fall_quiet(&mut pacer);
+        let waits = (0..70).map(|_| scene.next_wait(&mut pacer, 1));
+        // Each deletion's event may still be on its way.
+        assert!(waits.filter(|&wait| wait < Duration::from_secs(1)).count() <= names.len());
+    };
+    stay_quiet(&mut scene);
+    names.iter().for_each(|name| scene.remove(name));
+    stay_quiet(&mut scene);
+    assert_eq!(scene.tailer().open_files(), 0);
+}

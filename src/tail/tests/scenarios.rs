@@ -140,15 +140,21 @@ fn a_swapped_link_is_followed_even_across_a_restart() {
 
 #[test]
 fn a_file_replaced_during_downtime_is_read_from_its_start() {
-    let mut scene = Scene::new("access.log");
-    scene.write(1..=10);
-    scene.wait(1);
-    scene.stop();
-    scene.remove("access.log");
-    scene.write(11..=30);
-    scene.start();
-    scene.assert_seen(1..=30);
-    assert_eq!(scene.tailer().totals().lost_files, 1);
+    // Whether a deleted inode is used again is up to the filesystem. Emptying it looks the same.
+    for keeps_inode in [false, true] {
+        let mut scene = Scene::new("access.log");
+        scene.write(1..=10);
+        scene.wait(1);
+        scene.stop();
+        match keeps_inode {
+            true => scene.truncate(),
+            false => scene.remove("access.log"),
+        }
+        scene.write(11..=30);
+        scene.start();
+        scene.assert_seen(1..=30);
+        assert_eq!(scene.tailer().totals().lost_files, 1);
+    }
 }
 
 #[test]
