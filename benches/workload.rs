@@ -105,7 +105,14 @@ fn measure(log: PathBuf, args: &Args) -> Result<Vec<(&'static str, String)>> {
         ("templates", templates.to_string()),
         (
             "cosine to the log",
-            format!("{:.5}", fidelity::cosine(&events, &trace.events, templates)),
+            format!(
+                "{:.5}",
+                fidelity::cosine(
+                    &trace.by_template(&events),
+                    &trace.by_template(&trace.events),
+                    templates
+                )
+            ),
         ),
         ("perplexity", format!("{:.3}", found.perplexity)),
         ("  Markov chain", format!("{:.3}", found.markov_perplexity)),
@@ -122,6 +129,18 @@ fn measure(log: PathBuf, args: &Args) -> Result<Vec<(&'static str, String)>> {
         (
             "  replaying the log",
             format!("{:.3}", found.replay.pair_divergence),
+        ),
+        (
+            "pair divergence of exact requests",
+            format!("{:.3}", found.model.exact_pair_divergence),
+        ),
+        (
+            "  by frequency",
+            format!("{:.3}", found.frequency.exact_pair_divergence),
+        ),
+        (
+            "  replaying the log",
+            format!("{:.3}", found.replay.exact_pair_divergence),
         ),
         ("burstiness", format!("{:.2}", found.model.burstiness)),
         (

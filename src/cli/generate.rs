@@ -1,6 +1,6 @@
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -10,7 +10,6 @@ use super::output;
 use crate::input::logs::read_requests;
 use crate::logs::Kind;
 use crate::models::Preset;
-use crate::types::Template;
 use crate::workload::fidelity::Likeness;
 use crate::workload::{
     Collector, Event, Fidelity, Learning, Output, Sampling, Trace, WorkloadModel, Writer, pattern,
@@ -95,18 +94,9 @@ struct Report {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    if let Some(out) = args.out.as_ref().and_then(|path| path.canonicalize().ok()) {
-        let is_a_log = args
-            .log
-            .iter()
-            .any(|log| log.canonicalize().is_ok_and(|log| log == out));
-        ensure!(!is_a_log, "--out would overwrite the log {}", out.display());
-    }
+    spare_inputs("--out", args.out.as_deref(), &args.log)?;
     let (trace, mut writer, left_out) = read(&args)?;
-    let opening = args
-        .start_with
-        .iter()
-        .map(|name| find_one(name, &trace.templates));
+    let opening = args.start_with.iter().map(|name| find_kind(name, &trace));
     let sampling = Sampling {
         scale: args.scale,
         temperature: args.temperature as f32,
@@ -153,6 +143,25 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Refuses an output file that is one of the inputs.
+pub(super) fn spare_inputs<'a>(
+    flag: &str,
+    out: Option<&Path>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    if let Some(out) = out.and_then(|path| path.canonicalize().ok()) {
+        let is_input = inputs
+            .into_iter()
+            .any(|input| input.canonicalize().is_ok_and(|input| input == out));
+        ensure!(
+            !is_input,
+            "{flag} would overwrite the input {}",
+            out.display()
+        );
+    }
+    Ok(())
+}
+
 fn read(args: &Args) -> Result<(Trace, Writer, u64)> {
     let mut collector = Collector::new(args.output, args.writes, args.seed);
     let format = read_requests(
@@ -187,15 +196,17 @@ fn read(args: &Args) -> Result<(Trace, Writer, u64)> {
     Ok((trace, writer, left_out))
 }
 
-/// The template with this very text, or else the first in the log that matches it as a pattern.
-fn find_one(name: &str, templates: &[Template]) -> Result<usize> {
-    match templates
+/// The commonest request of the template with this very text, or else of those that match it as a pattern.
+fn find_kind(name: &str, trace: &Trace) -> Result<usize> {
+    let templates = match trace
+        .templates
         .iter()
         .position(|template| template.text() == name)
     {
-        Some(index) => Ok(index),
-        None => Ok(pattern::find(name, templates)?[0]),
-    }
+        Some(index) => vec![index],
+        None => pattern::find(name, &trace.templates)?,
+    };
+    Ok(trace.commonest_kind(&templates))
 }
 
 fn lasting(
@@ -246,18 +257,21 @@ impl Report {
             let Likeness {
                 cosine,
                 pair_divergence,
+                exact_pair_divergence,
                 burstiness,
             } = likeness;
             vec![
                 name.into(),
                 format!("{cosine:.4}"),
                 format!("{pair_divergence:.3}"),
+                format!("{exact_pair_divergence:.3}"),
                 format!("{burstiness:.2}"),
             ]
         };
         let held_back = Likeness {
             cosine: 1.0,
             pair_divergence: 0.0,
+            exact_pair_divergence: 0.0,
             burstiness: fidelity.held_back_burstiness,
         };
         let rows = [
@@ -272,7 +286,13 @@ impl Report {
              Perplexity on them is {:.2}; a Markov chain's is {:.2}.",
             fidelity.held_back_requests,
             output::aligned(
-                &["", "mix (cosine)", "order (pair divergence)", "burstiness"],
+                &[
+                    "",
+                    "mix (cosine)",
+                    "order (pair divergence)",
+                    "of exact requests",
+                    "burstiness"
+                ],
                 &rows
             ),
             fidelity.perplexity,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::generate::{number, scale};
+use super::generate::{number, scale, spare_inputs};
 use super::input_args::{Input, InputArgs};
 use super::output;
 use super::train_args::TrainArgs;
@@ -77,6 +77,11 @@ pub fn run(args: Args) -> Result<()> {
         has_files || !is_chained,
         "the chained models read the log twice, so they need --log with a file"
     );
+    spare_inputs(
+        "--report",
+        args.report.as_deref(),
+        args.input.logs.iter().chain(&args.input.metrics),
+    )?;
     let mut input = args.input.load()?;
     ensure!(
         !input.is_series,
@@ -173,6 +178,13 @@ fn notes(input: &Input, answer: &Answer) -> Vec<String> {
             "A capacity of {capacity} was inferred from the metrics. If that is wrong, so are utilisation, saturation and nodes: give --capacity."
         )),
         Some(_) => {}
+    }
+    if input
+        .capacity
+        .is_some_and(|capacity| capacity % 100.0 == 0.0)
+    {
+        notes
+            .push("The metrics look like percentages, so \"cores\" here means those units.".into());
     }
     if input.windows.len() < MIN_WINDOWS {
         let windows = input.windows.len();

@@ -146,7 +146,7 @@ mod tests {
             .map(|time| Event {
                 time,
                 client: 0,
-                template: 0,
+                kind: 0,
             })
             .collect()
     }

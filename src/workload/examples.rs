@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::deck::Deck;
 use super::scripts::{k6, sql};
 use crate::logs::{Action, Request};
 use crate::types::Timestamp;
@@ -110,10 +109,13 @@ impl Record {
     }
 }
 
+/// An example, after the hash of its request's exact text.
+type Tagged = (u64, Example);
+
 /// A uniform sample of each template's requests, within one budget of memory.
 pub struct Reservoirs {
     /// By template: how many were offered, and those kept.
-    samples: Vec<(usize, Vec<Example>)>,
+    samples: Vec<(usize, Vec<Tagged>)>,
     capacity: usize,
     bytes: usize,
 }
@@ -129,16 +131,16 @@ impl Default for Reservoirs {
 }
 
 impl Reservoirs {
-    pub fn offer(&mut self, template: usize, example: Example, rng: &mut fastrand::Rng) {
+    pub fn offer(&mut self, template: usize, example: Tagged, rng: &mut fastrand::Rng) {
         self.samples
             .resize_with(self.samples.len().max(template + 1), Default::default);
         let (offered, kept) = &mut self.samples[template];
         *offered += 1;
         if kept.len() < self.capacity {
-            self.bytes += example.size();
+            self.bytes += example.1.size();
             kept.push(example);
         } else if let Some(slot) = kept.get_mut(rng.usize(0..*offered)) {
-            self.bytes = self.bytes + example.size() - slot.size();
+            self.bytes = self.bytes + example.1.size() - slot.1.size();
             *slot = example;
         }
         while self.bytes > BUDGET_BYTES && self.capacity > 1 {
@@ -156,18 +158,15 @@ impl Reservoirs {
         self.capacity = (longest / 2).max(1);
         for (_, kept) in &mut self.samples {
             while kept.len() > self.capacity {
-                self.bytes -= kept.swap_remove(rng.usize(0..kept.len())).size();
+                self.bytes -= kept.swap_remove(rng.usize(0..kept.len())).1.size();
             }
             kept.shrink_to_fit();
         }
     }
 
-    /// By template.
-    pub fn into_decks(self) -> Vec<Deck<Example>> {
-        self.samples
-            .into_iter()
-            .map(|(_, kept)| Deck::new(kept))
-            .collect()
+    /// By template. None is empty.
+    pub fn into_samples(self) -> Vec<Vec<Tagged>> {
+        self.samples.into_iter().map(|(_, kept)| kept).collect()
     }
 }
 
@@ -179,16 +178,16 @@ mod tests {
     fn a_large_log_is_sampled_evenly_within_the_budget_and_keeps_its_rare_templates() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut reservoirs = Reservoirs::default();
-        reservoirs.offer(1, Example::Statement(Vec::new()), &mut rng);
+        reservoirs.offer(1, (0, Example::Statement(Vec::new())), &mut rng);
         for index in 0..2000 {
             let is_late = u8::from(index >= 1000);
-            reservoirs.offer(0, Example::Statement(vec![is_late; 100_000]), &mut rng);
+            reservoirs.offer(0, (0, Example::Statement(vec![is_late; 100_000])), &mut rng);
             assert!(reservoirs.bytes <= BUDGET_BYTES);
         }
         let kept = &reservoirs.samples[0].1;
         let late = kept
             .iter()
-            .filter(|example| matches!(example, Example::Statement(text) if text[0] == 1));
+            .filter(|example| matches!(&example.1, Example::Statement(text) if text[0] == 1));
         assert!((0.4..0.6).contains(&(late.count() as f64 / kept.len() as f64)));
         assert_eq!(reservoirs.samples[1].1.len(), 1);
     }

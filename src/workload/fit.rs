@@ -1,27 +1,26 @@
 //! Training the workload LSTM.
 
-use super::deck::Deck;
-use super::network::{Batch, Network};
-use super::vocabulary::{BOUNDARY, RARE};
+use super::network::Network;
+use super::softmax::softmax;
+use super::vocabulary::{self, BOUNDARY, RARE};
 use crate::models::Preset;
-use crate::models::lstm::Optimiser;
+use crate::models::lstm::{Lstm, Matrix, Optimiser, Pass, Read, Rows};
 
 /// An epoch over a larger log takes a fresh sample of this size, so training time has a ceiling.
 const LONGEST_EPOCH: usize = 50_000;
 
 /// An epoch over a tiny log goes round it again, so that it has enough updates to learn anything.
-const SHORTEST_EPOCH: usize = 4000;
-
-const VALIDATION_TOKENS: usize = 10_000;
+const SHORTEST_EPOCH: usize = 8000;
 
 /// Settings that differ between the presets.
 pub struct Recipe {
     pub epochs: usize,
     /// How many epochs may pass without a gain on the validation part.
     patience: usize,
+    /// Sequences in each update.
     batch: usize,
     rate: f32,
-    optimiser: fn(&crate::models::lstm::Lstm) -> Optimiser,
+    optimiser: fn(&Lstm) -> Optimiser,
     /// The share of input tokens that are hidden as [`RARE`], against learning visits by heart.
     hidden_share: f32,
     /// What is judged and kept is a running average of the weights, over about this many updates.
@@ -34,12 +33,12 @@ impl Recipe {
     pub fn of(preset: Preset) -> Self {
         match preset {
             Preset::Default => Self {
-                epochs: 20,
-                patience: 2,
-                batch: 128,
+                epochs: 30,
+                patience: 3,
+                batch: 8,
                 rate: 0.01,
                 optimiser: Optimiser::adam,
-                hidden_share: 0.15,
+                hidden_share: 0.1,
                 averaged_updates: 100.0,
                 learns_validation: true,
             },
@@ -63,60 +62,96 @@ struct Trainer<'a> {
     average: Network,
     optimiser: Optimiser,
     updates: f32,
-    batch: Batch,
+    rows: Rows,
+    pass: Pass,
+    slopes: Matrix,
     rng: &'a mut fastrand::Rng,
 }
 
 impl Trainer<'_> {
-    /// Learns to predict `tokens` at the next epoch's worth of `places`.
-    fn epoch(&mut self, tokens: &[usize], places: &mut Deck<usize>) {
-        let recipe = self.recipe;
-        for _ in 0..tokens.len().clamp(SHORTEST_EPOCH, LONGEST_EPOCH) / recipe.batch {
-            let drawn = (0..recipe.batch).filter_map(|_| places.draw(self.rng).copied());
-            let drawn: Vec<usize> = drawn.collect();
-            let disguise = |token| match token != BOUNDARY && self.rng.f32() < recipe.hidden_share {
-                true => RARE,
-                false => token,
-            };
-            self.batch
-                .load(drawn.iter().map(|&place| &tokens[..place]), disguise);
-            let gradient = self
-                .batch
-                .gradient(&self.network, drawn.iter().map(|&place| tokens[place]));
-            self.optimiser
-                .step(&mut self.network.lstm, gradient, recipe.rate);
-            self.updates += 1.0;
-            let span = recipe.averaged_updates.min(self.updates.sqrt() * 4.0);
-            self.average.lstm.blend(&self.network.lstm, span.recip());
+    /// Joins the visits in a new order, and cuts that into sequences which predict each token once.
+    fn epoch(&mut self, visits: &mut [Vec<usize>]) {
+        self.rng.shuffle(visits);
+        let tokens = vocabulary::joined(&*visits);
+        let stride = self.predicted_steps().len();
+        let first = self.rng.usize(0..stride);
+        let mut starts: Vec<usize> = (first..tokens.len().max(SHORTEST_EPOCH))
+            .step_by(stride)
+            .collect();
+        self.rng.shuffle(&mut starts);
+        starts.truncate(LONGEST_EPOCH / stride);
+        for starts in starts.chunks_exact(self.recipe.batch) {
+            // The last token is the same boundary as the first, so they form a ring.
+            self.update(&tokens[1..], starts);
         }
+    }
+
+    fn predicted_steps(&self) -> std::ops::Range<usize> {
+        let steps = self.network.lstm.shape().steps;
+        match self.network.read {
+            Read::Every => 0..steps,
+            Read::Last => steps - 1..steps,
+        }
+    }
+
+    /// One step down the cross-entropy of the sequences that begin at these places in a ring of tokens.
+    fn update(&mut self, ring: &[usize], starts: &[usize]) {
+        let (recipe, predicted) = (self.recipe, self.predicted_steps());
+        let Network { lstm, read, priors } = &mut self.network;
+        let token = |place: usize| ring[place % ring.len()];
+        let steps = predicted.end;
+        self.rows.clear();
+        for token in starts
+            .iter()
+            .flat_map(|&start| start..start + steps)
+            .map(token)
+        {
+            let is_hidden = token != BOUNDARY && self.rng.f32() < recipe.hidden_share;
+            self.rows
+                .push([(if is_hidden { RARE } else { token } as u32, 1.0)]);
+        }
+        let ends: Vec<usize> = (1..=starts.len()).map(|count| count * steps - 1).collect();
+        let logits = self.pass.forward(lstm, &self.rows, &ends, *read, None);
+        softmax(logits, 1.0, priors, &mut self.slopes);
+        let places = predicted.flat_map(|step| starts.iter().map(move |start| start + step + 1));
+        for (row, next) in places.map(token).enumerate() {
+            self.slopes.row_mut(row)[next] -= 1.0;
+        }
+        let gradient = self.pass.backward(lstm, &self.rows, &self.slopes);
+        self.optimiser.step(lstm, gradient, recipe.rate);
+        self.updates += 1.0;
+        let span = recipe.averaged_updates.min(self.updates.sqrt() * 4.0);
+        self.average.lstm.blend(lstm, span.recip());
     }
 }
 
-/// Trains on `fit`, and keeps the weights that do best on `validation`.
+/// Trains on the visits in `fit`, and keeps the weights that do best on `validation`.
 pub fn train(
     network: Network,
-    fit: &[usize],
-    validation: &[usize],
+    mut fit: Vec<Vec<usize>>,
+    validation: Vec<Vec<usize>>,
     recipe: &Recipe,
     rng: &mut fastrand::Rng,
     progress: &dyn Fn(f64),
 ) -> Network {
+    let tokens: Vec<usize> = (0..network.lstm.shape().inputs).collect();
     let mut trainer = Trainer {
         recipe,
         optimiser: (recipe.optimiser)(&network.lstm),
         average: network.clone(),
         network,
         updates: 0.0,
-        batch: Batch::default(),
+        rows: Rows::new(),
+        pass: Pass::new(),
+        slopes: Matrix::default(),
         rng,
     };
-    let mut places = Deck::new((1..fit.len()).collect());
     let (mut best, mut best_perplexity, mut best_epoch) =
         (trainer.average.clone(), f64::INFINITY, 0);
     for epoch in 1..=recipe.epochs {
-        trainer.epoch(fit, &mut places);
+        trainer.epoch(&mut fit);
         progress(epoch as f64 / recipe.epochs as f64);
-        let perplexity = trainer.average.perplexity(validation, VALIDATION_TOKENS);
+        let perplexity = trainer.average.perplexity(&validation, &tokens);
         tracing::debug!(epoch, perplexity, "trained the workload model");
         // A gain of under a thousandth is not worth another epoch's wait.
         if perplexity < best_perplexity * 0.999 {
@@ -129,7 +164,7 @@ pub fn train(
         return best;
     }
     (trainer.network, trainer.average) = (best.clone(), best);
-    let both = [fit, &validation[1..]].concat();
-    trainer.epoch(&both, &mut Deck::new((1..both.len()).collect()));
+    fit.extend(validation);
+    trainer.epoch(&mut fit);
     trainer.average
 }

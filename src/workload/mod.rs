@@ -1,7 +1,7 @@
 //! Generating workloads like a log's, and asking what another load would cost.
 //!
 //! A [`Collector`] turns requests into a [`Trace`], from which a [`WorkloadModel`] learns the order
-//! of templates within a visit. It draws visits, lays them over arrival times like the log's, and a
+//! of requests within a visit. It draws visits, lays them over arrival times like the log's, and a
 //! [`Writer`] turns each event back into a real request.
 
 mod arrivals;

@@ -7,8 +7,8 @@ use super::arrivals::{Arrivals, Rhythm};
 use super::fidelity::{self, Likeness};
 use super::fit::{self, Recipe};
 use super::markov;
-use super::network::{CONTEXT, Network};
-use super::sampler::{Sampler, Sequence, Visits};
+use super::network::{Network, PUBLISHED_CONTEXT};
+use super::sampler::{self, Sampler, Visits};
 use super::schedule::Schedule;
 use super::trace::{self, Event, Trace};
 use super::vocabulary::{self, Vocabulary};
@@ -27,6 +27,9 @@ const FIDELITY_REQUESTS: usize = 50_000;
 /// For both of those, a small log needs no more than this many times its own length.
 const SMALL_LOG_MULTIPLE: usize = 5;
 
+/// More would slow each epoch, and judge it no better.
+const MOST_VALIDATION_REQUESTS: usize = 20_000;
+
 /// How to learn.
 #[derive(Clone, Copy, Debug)]
 pub struct Learning {
@@ -42,7 +45,7 @@ pub struct Sampling {
     /// The rate, as a multiple of the log's.
     pub scale: f64,
     pub temperature: f32,
-    /// The templates that the workload starts with.
+    /// The kinds that the workload starts with.
     pub opening: Vec<usize>,
     pub seed: u64,
 }
@@ -68,6 +71,7 @@ pub struct Fidelity {
     pub frequency: Likeness,
     /// The part of the log that was learned from. Traffic drifts, so even that is no perfect match.
     pub replay: Likeness,
+    /// Of the next template in a visit, or its end.
     pub perplexity: f64,
     pub markov_perplexity: f64,
 }
@@ -92,13 +96,13 @@ impl<'a> WorkloadModel<'a> {
             seed,
             effort,
         } = learning;
-        let vocabulary = Vocabulary::of(trace.split().0, trace.templates.len());
+        let vocabulary = Vocabulary::of(trace::split(&trace.events).0, trace.kinds.len());
         let [fit, validation, _] = parts(trace, preset, &vocabulary);
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut recipe = Recipe::of(preset);
         recipe.epochs = (recipe.epochs as f64 * effort).ceil() as usize;
         let untrained = Network::new(preset, &fit, vocabulary.size(), &mut rng);
-        let network = fit::train(untrained, &fit, &validation, &recipe, &mut rng, progress);
+        let network = fit::train(untrained, fit, validation, &recipe, &mut rng, progress);
         Ok(Self {
             trace,
             preset,
@@ -114,9 +118,8 @@ impl<'a> WorkloadModel<'a> {
 
     /// Nothing that is compared here has seen the held-back requests.
     pub fn fidelity(&self, temperature: f32, seed: u64) -> Fidelity {
-        let (known, held_back) = self.trace.split();
-        let likeness =
-            |events: &[Event]| Likeness::of(events, held_back, self.trace.templates.len());
+        let (known, held_back) = trace::split(&self.trace.events);
+        let likeness = |events: &[Event]| Likeness::of(events, held_back, self.trace);
         let count = FIDELITY_REQUESTS.min(SMALL_LOG_MULTIPLE * known.len());
         let sampling = Sampling {
             temperature,
@@ -124,20 +127,24 @@ impl<'a> WorkloadModel<'a> {
         };
         let generated: Vec<Event> = self.imitate(known, &sampling).take(count).collect();
         let independent = fidelity::by_frequency(known, count, &mut fastrand::Rng::with_seed(seed));
-        let [fit, validation, unseen] = parts(self.trace, self.preset, &self.vocabulary);
+        let parts = parts(self.trace, self.preset, &self.vocabulary);
+        let classes = self.vocabulary.classes(&self.trace.kinds);
+        let class_count = classes.iter().max().map_or(0, |last| last + 1);
+        let by_template = |visits| {
+            vocabulary::joined(visits)
+                .into_iter()
+                .map(|token| classes[token])
+                .collect()
+        };
+        let [fit, validation, unseen]: [Vec<usize>; 3] = parts.each_ref().map(by_template);
         Fidelity {
             held_back_requests: held_back.len(),
             held_back_burstiness: fidelity::burstiness(held_back),
             model: likeness(&generated),
             frequency: likeness(&independent),
             replay: likeness(known),
-            perplexity: self.network.perplexity(&unseen, unseen.len()),
-            markov_perplexity: markov::perplexity(
-                &fit,
-                &validation,
-                &unseen,
-                self.vocabulary.size(),
-            ),
+            perplexity: self.network.perplexity(&parts[2], &classes),
+            markov_perplexity: markov::perplexity(&fit, &validation, &unseen, class_count),
         }
     }
 
@@ -164,7 +171,7 @@ impl<'a> WorkloadModel<'a> {
         mut rng: fastrand::Rng,
     ) -> impl Iterator<Item = Event> + use<'s> {
         let mut visits = Visits::new(sampler, &vocabulary::joined(&self.vocabulary.visits(log)));
-        let mut schedule = Schedule::new(log, self.trace.templates.len(), rng.fork());
+        let mut schedule = Schedule::new(log, self.trace.kinds.len(), rng.fork());
         let rhythm = Rhythm::of(log);
         let gap_micros = 1e6 / (rhythm.requests_per_second() * sampling.scale);
         for before in (1..=WARM_UP_REQUESTS.min(SMALL_LOG_MULTIPLE * log.len())).rev() {
@@ -192,36 +199,31 @@ fn in_one_sequence<'s>(
     let seed = match sampling.opening.is_empty() {
         true => log
             .iter()
-            .take(CONTEXT)
-            .map(|event| event.template)
+            .take(PUBLISHED_CONTEXT)
+            .map(|event| event.kind)
             .collect(),
         false => sampling.opening.clone(),
     };
-    let mut sequence = Sequence::new(sampler, &seed);
-    let templates = seed
-        .into_iter()
-        .chain(std::iter::repeat_with(move || sequence.draw()));
+    let kinds = sampler::sequence(sampler, seed);
     let times = Arrivals::new(Rhythm::of(log).evened(sampling.scale), 1.0, rng);
-    times.zip(templates).map(|(time, template)| Event {
+    times.zip(kinds).map(|(time, kind)| Event {
         time,
         client: 1,
-        template,
+        kind,
     })
 }
 
-/// The tokens to fit, to validate on and to hold back, in order of time.
-fn parts(trace: &Trace, preset: Preset, vocabulary: &Vocabulary) -> [Vec<usize>; 3] {
-    let (known, held_back) = trace.split();
-    let (fit, validation) = trace::split_off(
-        known,
-        if preset == Preset::Published {
-            0.2
-        } else {
-            0.1
-        },
-    );
+/// The visits to fit, to validate on and to hold back, in order of time. The published method takes
+/// each part as one visit.
+fn parts(trace: &Trace, preset: Preset, vocabulary: &Vocabulary) -> [Vec<Vec<usize>>; 3] {
+    let (known, held_back) = trace::split(&trace.events);
+    let validated = match preset {
+        Preset::Default => (known.len() / 10).min(MOST_VALIDATION_REQUESTS),
+        Preset::Published => known.len() / 5,
+    };
+    let (fit, validation) = known.split_at(known.len() - validated);
     [fit, validation, held_back].map(|events| match preset {
-        Preset::Default => vocabulary::joined(&vocabulary.visits(events)),
-        Preset::Published => vocabulary::joined([&vocabulary.in_order(events)]),
+        Preset::Default => vocabulary.visits(events),
+        Preset::Published => vec![vocabulary.in_order(events)],
     })
 }

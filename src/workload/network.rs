@@ -1,133 +1,156 @@
-//! The workload LSTM: the last requests of a visit in, the probabilities of the next one out.
+//! The workload LSTM: requests in, the probabilities of the next one out.
 
 use super::softmax::softmax;
-use super::vocabulary::BOUNDARY;
+use super::vocabulary::{self, BOUNDARY};
 use crate::models::Preset;
-use crate::models::lstm::{Cell, Lstm, Matrix, Pass, Read, Rows, Shape};
+use crate::models::lstm::{Cell, Lstm, Matrix, Read, Rows, Shape, State, Stream};
 
-/// How many requests the network looks back on.
-pub const CONTEXT: usize = 15;
+/// How many requests the published network looks back on.
+pub const PUBLISHED_CONTEXT: usize = 15;
+
+/// Visits read side by side, so that each pass over the weights serves them all.
+pub const LANES: usize = 32;
 
 #[derive(Clone)]
 pub struct Network {
     pub lstm: Lstm,
+    /// The published network reads its whole context anew for each prediction. The default predicts
+    /// at every step and keeps its memory, which is one step of work for a request instead of 15.
+    pub read: Read,
     /// Added to the logits. Starting from the tokens' frequencies leaves only the order to learn.
     /// It is minus infinity for the padding after the last token.
-    priors: Vec<f32>,
+    pub priors: Vec<f32>,
 }
 
 impl Network {
     pub fn new(
         preset: Preset,
-        tokens: &[usize],
+        visits: &[Vec<usize>],
         vocabulary: usize,
         rng: &mut fastrand::Rng,
     ) -> Self {
-        let (layers, hidden, cell) = match preset {
-            Preset::Default => (1, 64, Cell::Standard),
-            Preset::Published => (2, 32, Cell::Published),
+        let (layers, hidden, steps, cell, read) = match preset {
+            Preset::Default => (1, 64, 32, Cell::Standard, Read::Every),
+            Preset::Published => (2, 32, PUBLISHED_CONTEXT, Cell::Published, Read::Last),
         };
-        let (inputs, outputs) = (vocabulary, vocabulary);
-        let shape = Shape {
-            inputs,
+        let mut shape = Shape {
+            inputs: vocabulary,
             hidden,
             layers,
             head: Vec::new(),
-            outputs,
-            steps: CONTEXT,
+            outputs: vocabulary,
+            steps,
             cell,
         };
+        shape.outputs = shape.output_width();
         let mut counts = vec![1.0f32; vocabulary];
         if preset == Preset::Default {
-            tokens.iter().for_each(|&token| counts[token] += 1.0);
+            vocabulary::joined(visits)
+                .into_iter()
+                .for_each(|token| counts[token] += 1.0);
         }
-        counts.resize(shape.output_width(), 0.0);
+        counts.resize(shape.outputs, 0.0);
         let priors = counts.into_iter().map(f32::ln).collect();
         let mut lstm = Lstm::new(shape, rng);
         lstm.silence();
-        Self { lstm, priors }
+        Self { lstm, read, priors }
     }
 
-    /// The geometric mean of one over the probability given to each token after the first. At most
-    /// `limit` evenly spaced tokens are scored.
-    pub fn perplexity(&self, tokens: &[usize], limit: usize) -> f64 {
-        let stride = tokens.len().div_ceil(limit);
-        let places: Vec<usize> = (1..tokens.len()).step_by(stride).collect();
-        let mut batch = Batch::default();
-        let mut surprise = 0.0;
-        for places in places.chunks(64) {
-            batch.load(places.iter().map(|&place| &tokens[..place]), |token| token);
-            let probabilities = batch.predict(self);
-            for (row, &place) in places.iter().enumerate() {
-                surprise -= f64::from(probabilities.row(row)[tokens[place]].max(1e-18)).ln();
+    /// The geometric mean of one over the probability given to each request, and to each visit's end.
+    /// Tokens of the same class count as one answer.
+    pub fn perplexity(&self, visits: &[Vec<usize>], classes: &[usize]) -> f64 {
+        let mut members = vec![Vec::new(); classes.iter().max().map_or(0, |last| last + 1)];
+        (0..classes.len()).for_each(|token| members[classes[token]].push(token));
+        let mut lanes = vec![vec![BOUNDARY]; visits.len().clamp(1, LANES)];
+        for visit in visits {
+            let shortest = lanes
+                .iter_mut()
+                .min_by_key(|lane| lane.len())
+                .expect("there is a lane");
+            shortest.extend(visit.iter().chain([&BOUNDARY]));
+        }
+        let mut reader = Reader::new(self, lanes.len(), 1.0);
+        let (mut surprise, mut scored) = (0.0, 0.0);
+        for step in 1..lanes.iter().map(Vec::len).max().unwrap_or(0) {
+            let tokens = lanes
+                .iter()
+                .map(|lane| lane.get(step - 1).copied().unwrap_or(BOUNDARY));
+            let probabilities = reader.read(tokens, &[]);
+            for (row, lane) in lanes
+                .iter()
+                .enumerate()
+                .filter(|(_, lane)| step < lane.len())
+            {
+                let right = members[classes[lane[step]]]
+                    .iter()
+                    .map(|&token| probabilities.row(row)[token]);
+                surprise -= f64::from(right.sum::<f32>().max(1e-18)).ln();
+                scored += 1.0;
             }
         }
-        (surprise / places.len().max(1) as f64).exp()
+        (surprise / f64::max(scored, 1.0)).exp()
     }
 }
 
-/// Some histories on their way through a network, in buffers that are used again.
-#[derive(Default)]
-pub struct Batch {
+/// A network's memory of some sequences that advance together.
+pub struct Reader<'a> {
+    network: &'a Network,
+    memory: Memory,
+    sharpness: f32,
     rows: Rows,
-    ends: Vec<usize>,
-    pass: Pass,
     offsets: Vec<f32>,
     probabilities: Matrix,
 }
 
-impl Batch {
-    /// Takes the end of each history, back to the start of its visit. Each token passes through `disguise`.
-    pub fn load<'a>(
-        &mut self,
-        histories: impl Iterator<Item = &'a [usize]>,
-        mut disguise: impl FnMut(usize) -> usize,
-    ) {
-        self.rows.clear();
-        self.ends.clear();
-        for history in histories {
-            let recent = &history[history.len().saturating_sub(CONTEXT)..];
-            let visit = &recent[recent
-                .iter()
-                .rposition(|&token| token == BOUNDARY)
-                .unwrap_or(0)..];
-            (visit.len()..CONTEXT).for_each(|_| self.rows.push([]));
-            visit
-                .iter()
-                .for_each(|&token| self.rows.push([(disguise(token) as u32, 1.0)]));
-            self.ends.push(self.rows.len() - 1);
+enum Memory {
+    Whole(State),
+    LastSteps(Stream),
+}
+
+impl<'a> Reader<'a> {
+    /// The published network has only one lane.
+    pub fn new(network: &'a Network, lanes: usize, temperature: f32) -> Self {
+        let memory = match network.read {
+            Read::Every => Memory::Whole(State::new(&network.lstm, lanes)),
+            Read::Last => Memory::LastSteps(Stream::new(&network.lstm)),
+        };
+        let sharpness = temperature.recip();
+        Self {
+            network,
+            memory,
+            sharpness,
+            rows: Rows::new(),
+            offsets: Vec::new(),
+            probabilities: Matrix::default(),
         }
     }
 
-    /// For each history, the probability of each token coming next.
-    pub fn predict(&mut self, network: &Network) -> &Matrix {
-        self.predict_with(network, 1.0, &[])
-    }
-
-    /// The same at a temperature, and with biases added to the first logits.
-    pub fn predict_with(&mut self, network: &Network, temperature: f32, biases: &[f32]) -> &Matrix {
-        let sharpness = temperature.recip();
+    /// Takes each lane's next token, and gives the probabilities of the one after it. `biases` are
+    /// added to the first logits.
+    pub fn read(&mut self, tokens: impl Iterator<Item = usize>, biases: &[f32]) -> &Matrix {
+        let Network { lstm, priors, .. } = self.network;
+        self.rows.clear();
+        tokens.for_each(|token| self.rows.push([(token as u32, 1.0)]));
+        let logits: &[f32] = match &mut self.memory {
+            Memory::Whole(state) => {
+                state.step(lstm, &self.rows);
+                state.outputs(lstm, 0..self.rows.len())
+            }
+            Memory::LastSteps(stream) => stream.advance(lstm, self.rows.row(0)),
+        };
         self.offsets.clear();
         self.offsets
-            .extend(network.priors.iter().map(|prior| prior * sharpness));
+            .extend(priors.iter().map(|prior| prior * self.sharpness));
         self.offsets
             .iter_mut()
             .zip(biases)
             .for_each(|(offset, bias)| *offset += bias);
-        let logits = self
-            .pass
-            .forward(&network.lstm, &self.rows, &self.ends, Read::Last, None);
-        softmax(logits, sharpness, &self.offsets, &mut self.probabilities);
+        softmax(
+            logits,
+            self.sharpness,
+            &self.offsets,
+            &mut self.probabilities,
+        );
         &self.probabilities
-    }
-
-    /// The gradient of the summed cross-entropy, given the token that did come after each history.
-    pub fn gradient(&mut self, network: &Network, next: impl Iterator<Item = usize>) -> &[f32] {
-        self.predict(network);
-        for (row, token) in next.enumerate() {
-            self.probabilities.row_mut(row)[token] -= 1.0;
-        }
-        self.pass
-            .backward(&network.lstm, &self.rows, &self.probabilities)
     }
 }

@@ -19,23 +19,23 @@ const MOST_OPEN_VISITS: usize = 1024;
 struct OpenVisit {
     due: Timestamp,
     client: u64,
-    /// The templates still to come, last first.
+    /// The kinds still to come, last first.
     remaining: Vec<usize>,
 }
 
 pub struct Schedule {
     open: BinaryHeap<Reverse<OpenVisit>>,
-    /// By template: the pauses, in microseconds, that came before it in real visits.
+    /// By kind: the pauses, in microseconds, that came before it in real visits.
     pauses: Vec<Deck<i64>>,
     clients: u64,
     rng: fastrand::Rng,
 }
 
 impl Schedule {
-    pub fn new(log: &[Event], templates: usize, rng: fastrand::Rng) -> Self {
-        let mut pauses = vec![Vec::new(); templates];
+    pub fn new(log: &[Event], kinds: usize, rng: fastrand::Rng) -> Self {
+        let mut pauses = vec![Vec::new(); kinds];
         for pair in trace::visits(log).iter().flat_map(|visit| visit.windows(2)) {
-            pauses[pair[1].template].push(pair[1].time.micros() - pair[0].time.micros());
+            pauses[pair[1].kind].push(pair[1].time.micros() - pair[0].time.micros());
         }
         let pauses = pauses.into_iter().map(Deck::new).collect();
         Self {
@@ -47,13 +47,13 @@ impl Schedule {
     }
 
     /// Opens a visit, which must not be empty, and gives it the next arrival.
-    pub fn open(&mut self, mut templates: Vec<usize>) {
-        templates.reverse();
+    pub fn open(&mut self, mut kinds: Vec<usize>) {
+        kinds.reverse();
         self.clients += 1;
         let visit = OpenVisit {
             due: Timestamp::MIN,
             client: self.clients,
-            remaining: templates,
+            remaining: kinds,
         };
         self.open.push(Reverse(visit));
     }
@@ -65,11 +65,11 @@ impl Schedule {
             self.open(new_visit());
         }
         let Reverse(mut visit) = self.open.pop().expect("a visit is open");
-        let template = visit.remaining.pop().expect("open visits are not empty");
+        let kind = visit.remaining.pop().expect("open visits are not empty");
         let event = Event {
             time,
             client: visit.client,
-            template,
+            kind,
         };
         if let Some(&next) = visit.remaining.last() {
             let pause = self.pauses[next].draw(&mut self.rng).copied().unwrap_or(0);
@@ -84,12 +84,12 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    /// Visits of template 0, then template 1 ten seconds later, filled at the given rate.
+    /// Visits of kind 0, then kind 1 ten seconds later, filled at the given rate.
     fn filled(per_second: i64) -> (Schedule, Vec<Vec<Event>>) {
-        let log = [(0, 0), (10, 1)].map(|(at, template)| Event {
+        let log = [(0, 0), (10, 1)].map(|(at, kind)| Event {
             time: Timestamp::from_seconds(at),
             client: 0,
-            template,
+            kind,
         });
         let mut schedule = Schedule::new(&log, 2, fastrand::Rng::with_seed(1));
         let times = (0..20_000).map(|n| Timestamp::from_micros(n * 1_000_000 / per_second));
@@ -103,7 +103,7 @@ mod tests {
     fn visits_keep_their_order_and_their_pauses() {
         let (_, visits) = filled(5);
         for visit in &visits[..9000] {
-            assert_eq!([visit[0].template, visit[1].template], [0, 1]);
+            assert_eq!([visit[0].kind, visit[1].kind], [0, 1]);
             assert!((10.0..11.0).contains(&visit[1].time.seconds_since(visit[0].time)));
         }
     }

@@ -8,14 +8,14 @@ use crate::models::lstm::Matrix;
 const LANES: usize = 16;
 
 /// Sets each row of `probabilities` to the softmax of `logits * sharpness + offsets`.
-pub fn softmax(logits: &Matrix, sharpness: f32, offsets: &[f32], probabilities: &mut Matrix) {
-    probabilities.reshape(logits.height(), logits.width());
+pub fn softmax(logits: &[f32], sharpness: f32, offsets: &[f32], probabilities: &mut Matrix) {
+    probabilities.reshape(logits.len() / offsets.len(), offsets.len());
     pulp::Arch::new().dispatch(
         #[inline(always)]
         || {
-            for index in 0..logits.height() {
+            for (index, logits) in logits.chunks_exact(offsets.len()).enumerate() {
                 let row = probabilities.row_mut(index);
-                for ((value, logit), offset) in row.iter_mut().zip(logits.row(index)).zip(offsets) {
+                for ((value, logit), offset) in row.iter_mut().zip(logits).zip(offsets) {
                     *value = logit * sharpness + offset;
                 }
                 normalise(row);

@@ -1,4 +1,4 @@
-//! A log as the workload model sees it: when each request came, from whom, and of which template.
+//! A log as the workload model sees it: when each request came, from whom, and of which kind.
 
 use foldhash::HashMap;
 
@@ -18,13 +18,16 @@ const HELD_BACK_SHARE: f64 = 0.2;
 pub struct Event {
     pub time: Timestamp,
     pub client: u64,
-    /// An index into [`Trace::templates`].
-    pub template: usize,
+    /// An index into [`Trace::kinds`].
+    pub kind: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Trace {
     pub templates: Vec<Template>,
+    /// Each kind's index in `templates`. The first kinds are the templates themselves, in order. The
+    /// others are single URLs or statements, repeated often enough to be told from their template.
+    pub kinds: Vec<usize>,
     /// In order of time.
     pub events: Vec<Event>,
 }
@@ -32,7 +35,12 @@ pub struct Trace {
 impl Trace {
     /// Sorts the events. If the log has only whole seconds, each second's requests are spread over
     /// it in their order, since a load test must not send them all on the tick.
-    pub fn new(templates: Vec<Template>, mut events: Vec<Event>, rng: &mut fastrand::Rng) -> Self {
+    pub fn new(
+        templates: Vec<Template>,
+        kinds: Vec<usize>,
+        mut events: Vec<Event>,
+        rng: &mut fastrand::Rng,
+    ) -> Self {
         events.sort_by_key(|event| event.time);
         if events.iter().all(|event| event.time == event.time.floor(1)) {
             for second in events.chunk_by_mut(|a, b| a.time == b.time) {
@@ -43,18 +51,38 @@ impl Trace {
                 }
             }
         }
-        Self { templates, events }
+        Self {
+            templates,
+            kinds,
+            events,
+        }
     }
 
-    /// The part to learn from, and the part to judge by.
-    pub fn split(&self) -> (&[Event], &[Event]) {
-        split_off(&self.events, HELD_BACK_SHARE)
+    /// The events with their templates for kinds.
+    pub fn by_template(&self, events: &[Event]) -> Vec<Event> {
+        events
+            .iter()
+            .map(|&event| Event {
+                kind: self.kinds[event.kind],
+                ..event
+            })
+            .collect()
+    }
+
+    /// The commonest kind among those of some templates, which are sorted and at least one.
+    pub fn commonest_kind(&self, templates: &[usize]) -> usize {
+        let counts = counts(&self.events, self.kinds.len());
+        let kinds = (0..self.kinds.len())
+            .filter(|&kind| templates.binary_search(&self.kinds[kind]).is_ok());
+        kinds
+            .max_by(|&a, &b| counts[a].total_cmp(&counts[b]))
+            .expect("each template is a kind")
     }
 }
 
-/// Divides events so that the second part holds the last `share` of them.
-pub fn split_off(events: &[Event], share: f64) -> (&[Event], &[Event]) {
-    events.split_at(events.len() - (events.len() as f64 * share) as usize)
+/// The part of a log to learn from, and the part to judge by.
+pub fn split<T>(events: &[T]) -> (&[T], &[T]) {
+    events.split_at(events.len() - (events.len() as f64 * HELD_BACK_SHARE) as usize)
 }
 
 /// Each client's runs of requests, in the order in which they began.
@@ -79,11 +107,11 @@ fn continues(visit: &[Event], next: Event) -> bool {
     visit.len() < LONGEST_VISIT && visit.last().is_some_and(is_recent)
 }
 
-/// How many of the events are of each of `templates` templates.
-pub fn counts(events: &[Event], templates: usize) -> Vec<f64> {
-    let mut counts = vec![0.0; templates];
+/// How many of the events are of each kind.
+pub fn counts(events: &[Event], kinds: usize) -> Vec<f64> {
+    let mut counts = vec![0.0; kinds];
     for event in events {
-        counts[event.template] += 1.0;
+        counts[event.kind] += 1.0;
     }
     counts
 }
@@ -92,13 +120,9 @@ pub fn counts(events: &[Event], templates: usize) -> Vec<f64> {
 mod tests {
     use super::*;
 
-    fn event(seconds: i64, client: u64, template: usize) -> Event {
+    fn event(seconds: i64, client: u64, kind: usize) -> Event {
         let time = Timestamp::from_seconds(seconds);
-        Event {
-            time,
-            client,
-            template,
-        }
+        Event { time, client, kind }
     }
 
     #[test]
@@ -119,8 +143,13 @@ mod tests {
         let events = (0..100)
             .map(|index| event(7 - index / 50, 0, index as usize))
             .collect();
-        let trace = Trace::new(Vec::new(), events, &mut fastrand::Rng::with_seed(1));
-        let order: Vec<usize> = trace.events.iter().map(|event| event.template).collect();
+        let trace = Trace::new(
+            Vec::new(),
+            Vec::new(),
+            events,
+            &mut fastrand::Rng::with_seed(1),
+        );
+        let order: Vec<usize> = trace.events.iter().map(|event| event.kind).collect();
         assert_eq!(order, (50..100).chain(0..50).collect::<Vec<_>>());
         assert!(trace.events.is_sorted_by(|a, b| a.time < b.time));
         assert!(

@@ -12,10 +12,11 @@ use crate::support::{failure, json, stdout, tailcast};
 
 const START: i64 = 1_768_471_200;
 
-/// Two kinds of visit that share `/cart`, so that only the request before it tells what follows it.
-const JOURNEYS: [&[&str]; 2] = [
+/// Two kinds of visit share `/cart`, so that only the request before it tells what follows it.
+const JOURNEYS: [&[&str]; 3] = [
     &["GET /", "GET /cart", "GET /help"],
     &["GET /search?q=word{n}", "GET /cart", "POST /checkout"],
+    &["GET /search?q=word{n}"],
 ];
 
 fn access_line(second: i64, client: u32, request: &str) -> String {
@@ -42,8 +43,8 @@ impl Shop {
         let (mut log, mut csv) = (String::new(), String::from("timestamp,cpu\n"));
         let (mut client, mut searches, mut others) = (0, 0.0, 0.0);
         for second in 0..seconds {
-            let visits = [rng.u32(1..6), rng.u32(0..4)];
-            for journey in (0..2).flat_map(|kind| vec![JOURNEYS[kind]; visits[kind] as usize]) {
+            let visits = [rng.u32(1..6), rng.u32(0..3), rng.u32(0..3)];
+            for journey in (0..3).flat_map(|kind| vec![JOURNEYS[kind]; visits[kind] as usize]) {
                 client += 1;
                 for request in journey {
                     log +=
@@ -51,7 +52,7 @@ impl Shop {
                 }
             }
             let (dear, cheap) = (
-                f64::from(visits[1]),
+                f64::from(visits[1] + visits[2]),
                 f64::from(3 * visits[0] + 2 * visits[1]),
             );
             let cpu = (0.05 + 0.04 * dear + 0.002 * cheap) * (0.97 + 0.06 * rng.f64());
@@ -96,7 +97,7 @@ fn generate(log: &Path, flags: &str) -> Command {
     let mut command = tailcast();
     command.current_dir(log.parent().unwrap());
     command
-        .args(["generate", "--effort", "0.15", "--log"])
+        .args(["generate", "--effort", "0.3", "--log"])
         .arg(log)
         .args(flags.split_whitespace());
     command
@@ -170,11 +171,47 @@ fn a_generated_log_has_the_mix_and_the_order_of_the_real_one() {
         let words: Vec<&str> = line.split([' ', '?']).collect();
         visits.entry(words[0]).or_default().push(words[6]);
     }
-    let real = [["/", "/cart", "/help"], ["/search", "/cart", "/checkout"]];
-    let faithful = visits
-        .values()
-        .filter(|visit| real.iter().any(|journey| journey == &visit[..]));
+    let real: [&[&str]; 3] = [
+        &["/", "/cart", "/help"],
+        &["/search", "/cart", "/checkout"],
+        &["/search"],
+    ];
+    let faithful = visits.values().filter(|visit| real.contains(&&visit[..]));
     assert!(faithful.count() > visits.len() * 9 / 10);
+}
+
+#[test]
+fn a_page_is_followed_by_its_own_image() {
+    let directory = tempfile::tempdir().unwrap();
+    let (log, mut rng) = (
+        directory.path().join("access.log"),
+        fastrand::Rng::with_seed(1),
+    );
+    let visit = |client: u32| {
+        let item = rng.u8(1..6);
+        let requests = [
+            format!("GET /items/{item}"),
+            format!("GET /photos/{item}.jpg"),
+        ];
+        requests.map(|request| access_line((client / 5).into(), client, &request))
+    };
+    std::fs::write(&log, (0..500).flat_map(visit).collect::<String>()).unwrap();
+
+    let generated = stdout(&mut generate(&log, "--count 2000"));
+    let mut items: HashMap<&str, Vec<char>> = HashMap::new();
+    for words in generated
+        .lines()
+        .map(|line| line.split(' ').collect::<Vec<_>>())
+    {
+        items
+            .entry(words[0])
+            .or_default()
+            .extend(words[6].chars().find(char::is_ascii_digit));
+    }
+    let matching = items
+        .values()
+        .filter(|items| matches!(items[..], [page, photo] if page == photo));
+    assert!(matching.count() > items.len() * 9 / 10);
 }
 
 #[test]
@@ -300,7 +337,7 @@ fn generate_refuses_what_it_cannot_do_and_says_why() {
         ("--scale 0", 2, "from 0.001"),
         ("--output sql", 1, "needs a query log"),
         ("--start-with /hlep", 1, "GET /help"),
-        ("--out ./access.log", 1, "would overwrite the log"),
+        ("--out ./access.log", 1, "would overwrite the input"),
     ] {
         let message = failure(&mut shop.generate(flags), status);
         assert!(message.contains(cause), "{flags}: {message}");
@@ -356,6 +393,27 @@ fn demand_may_exceed_capacity_and_is_then_called_an_extrapolation() {
     };
     assert!(line("--scale 60", "mean latency").ends_with("outside what was seen"));
     assert!(line("--scale 1", "mean latency").ends_with("within what was seen"));
+}
+
+#[test]
+fn a_cost_that_the_input_leaves_open_widens_the_range() {
+    // Every `/help` comes with a `/`, so no fit can tell which of them takes the CPU.
+    let shop = Shop::new(100);
+    let [apart, together] =
+        ["--boost /help=20", "--scale 20"].map(|flags| json(shop.whatif(flags).arg("--json")));
+    assert!(
+        apart["caveats"].to_string().contains("vary too little"),
+        "{apart}"
+    );
+    assert!(
+        !together["caveats"].to_string().contains("vary too little"),
+        "{together}"
+    );
+    let truth = 0.05 + shop.work(1.0, 1.0) + 19.0 * 3.0 * 0.002;
+    assert!(
+        (number(&apart, "/cpu/p10")..number(&apart, "/cpu/p90")).contains(&truth),
+        "{apart}"
+    );
 }
 
 #[test]

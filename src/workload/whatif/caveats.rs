@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::cpu::{NEAR_CAPACITY, utilisation};
+use super::prices::unconstrained_cpu;
 use super::{Answer, Capacity};
 use crate::types::{Target, Window};
 
@@ -13,6 +13,9 @@ const NEW_TIME_SHARE: f64 = 0.05;
 const WEIGHTY_SHARE: f64 = 0.1;
 const FEWEST_SIGHTINGS: f64 = 200.0;
 
+/// Past this relative standard error, the input does not settle what the load costs.
+const LARGEST_DOUBT: f64 = 0.1;
+
 const CPU: &[Target] = &[Target::Cpu];
 const PERFORMANCE: &[Target] = &[Target::Latency, Target::LatencyP99, Target::ErrorRate];
 
@@ -22,8 +25,9 @@ pub struct Caveat {
     pub reason: String,
 }
 
-/// `load` is one node's requests per second in each window.
-pub fn find(answer: &Answer, windows: &[Window], load: impl Iterator<Item = f64>) -> Vec<Caveat> {
+/// `load` is one node's requests per second in each window, and `cost_doubt` the relative standard
+/// error of its price.
+pub fn find(answer: &Answer, windows: &[Window], load: &[f64], cost_doubt: f64) -> Vec<Caveat> {
     let mut caveats = Vec::new();
     let mut add = |figures, reason: String| caveats.push(Caveat { figures, reason });
     let highest_rate = windows
@@ -31,7 +35,7 @@ pub fn find(answer: &Answer, windows: &[Window], load: impl Iterator<Item = f64>
         .filter_map(|window| window.value(Target::Requests))
         .fold(0.0, f64::max);
     let above_highest =
-        load.filter(|&rate| rate > highest_rate).count() as f64 / windows.len() as f64;
+        load.iter().filter(|&&rate| rate > highest_rate).count() as f64 / windows.len() as f64;
     if above_highest > NEW_TIME_SHARE {
         add(
             PERFORMANCE,
@@ -46,6 +50,9 @@ pub fn find(answer: &Answer, windows: &[Window], load: impl Iterator<Item = f64>
             &[Target::ErrorRate],
             "The input has no errors, so the model cannot know what load causes them.".into(),
         );
+    }
+    if cost_doubt > LARGEST_DOUBT {
+        add(CPU, "The input's rate and mix vary too little to tell what these requests cost on their own, so the range of CPU is wide. Learn from a longer or more varied stretch.".into());
     }
     if let Some(capacity) = &answer.capacity {
         caveats.extend(beyond_seen_demand(capacity, windows));
@@ -75,9 +82,9 @@ fn beyond_seen_demand(capacity: &Capacity, windows: &[Window]) -> Vec<Caveat> {
     }
     let was_saturated = windows
         .iter()
-        .filter_map(utilisation)
-        .any(|share| share >= NEAR_CAPACITY);
-    if capacity.overloaded_time > NEW_TIME_SHARE {
+        .any(|window| window.cpu.is_some() && unconstrained_cpu(window).is_none());
+    let overloaded_today = capacity.demand_today.time_above(capacity.cores_per_node);
+    if capacity.overloaded_time > overloaded_today + NEW_TIME_SHARE {
         let reason = format!(
             "Demand exceeds capacity for {} of the time, and {} of the work would queue or fail. {}Expect latency and errors to be worse than shown.",
             percent(capacity.overloaded_time),

@@ -17,7 +17,7 @@ pub fn windows(events: impl Iterator<Item = Event>, trace: &Trace, like: &[Windo
             ..Window::unknown(start, seconds)
         };
         while let Some(event) = events.next_if(|event| event.time < window.end()) {
-            let template = trace.templates[event.template].clone();
+            let template = trace.templates[trace.kinds[event.kind]].clone();
             window.templates.push(TemplateCount {
                 template,
                 served: 1,

@@ -5,7 +5,10 @@
 
 mod caveats;
 mod cpu;
+mod doubt;
+mod lag;
 mod performance;
+mod prices;
 mod scenario;
 
 pub mod chained;
@@ -17,8 +20,9 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub use caveats::Caveat;
-use cpu::Prices;
 pub use cpu::{Demand, Share};
+use doubt::Doubt;
+use prices::Prices;
 pub use scenario::Boost;
 use scenario::Factors;
 
@@ -105,6 +109,8 @@ pub struct Inquiry<'a> {
     question: Question,
     windows: &'a [Window],
     factors: Factors,
+    /// The windows that `prices` were fitted to.
+    aligned: Vec<Window>,
     prices: Option<Prices>,
 }
 
@@ -118,11 +124,17 @@ impl<'a> Inquiry<'a> {
         );
         let factors = Factors::new(&templates, question.scale, &question.boosts)?;
         let has_cpu = windows.iter().any(|window| window.cpu.is_some());
-        let prices = has_cpu.then(|| Prices::fit(windows.to_vec())).transpose()?;
+        let aligned = if has_cpu {
+            lag::aligned(windows)
+        } else {
+            Vec::new()
+        };
+        let prices = has_cpu.then(|| Prices::fit(aligned.clone())).transpose()?;
         Ok(Self {
             question,
             windows,
             factors,
+            aligned,
             prices,
         })
     }
@@ -136,17 +148,19 @@ impl<'a> Inquiry<'a> {
             .iter_mut()
             .for_each(|(template, rate)| *rate *= self.factors.of(template));
         let per_node = self.factors.times(f64::from(nodes).recip());
-        let estimates = model.map(|model| performance::estimate(model, per_node.load(traffic)));
+        let estimates =
+            model.map(|model| performance::project(model, self.windows, per_node.load(traffic)));
         let estimates = estimates.unwrap_or_default();
         let prices = self.prices.as_ref();
         let shares = prices
             .map(|prices| prices.shares(&asked))
             .unwrap_or_default();
+        let doubt = prices.map(|prices| Doubt::new(prices, &self.aligned, &asked, nodes.into()));
         let mut answer = Answer {
             question: self.question.clone(),
             today: self.today(),
             requests_per_second: asked.values().sum(),
-            cpu: prices.map(|prices| prices.mean_demand(self.windows, &asked, nodes)),
+            cpu: doubt.as_ref().map(Doubt::range),
             latency: estimates[Target::Latency],
             latency_p99: estimates[Target::LatencyP99],
             error_rate: estimates[Target::ErrorRate],
@@ -159,10 +173,17 @@ impl<'a> Inquiry<'a> {
                 .collect(),
             caveats: Vec::new(),
         };
-        let load = per_node
-            .load(traffic)
-            .filter_map(|window| window.value(Target::Requests));
-        answer.caveats = caveats::find(&answer, self.windows, load);
+        // Whether work above capacity queues or fails depends on limits that a log does not show.
+        if let (Some(errors), Some(capacity)) = (&mut answer.error_rate, &answer.capacity) {
+            errors.p90 = errors.p90.max(capacity.unserved_work);
+        }
+        let load = per_node.per_second(traffic, |_| 1.0);
+        answer.caveats = caveats::find(
+            &answer,
+            self.windows,
+            &load,
+            doubt.map_or(0.0, |doubt| doubt.fit),
+        );
         answer
     }
 
@@ -196,7 +217,7 @@ impl<'a> Inquiry<'a> {
             target_utilisation,
             ..
         } = self.question;
-        let (nodes, idle) = (f64::from(nodes), prices.idle());
+        let (nodes, idle) = (f64::from(nodes), prices.idle);
         let latest = self.windows.iter().rev().find_map(|window| window.cpu);
         let cores = latest.map_or(f64::INFINITY, |cpu| cpu.capacity.into());
         // How many times its share of the load a node can take before it reaches a ceiling.
@@ -208,7 +229,7 @@ impl<'a> Inquiry<'a> {
             Some(room) => Some((nodes / room).ceil().max(1.0) as u64),
             None => Some(1),
         };
-        let demand = prices.demand(per_node.load(traffic));
+        let demand = prices.demand(traffic, per_node);
         Capacity {
             cores_per_node: cores,
             idle_cores_per_node: idle,
@@ -227,7 +248,7 @@ impl<'a> Inquiry<'a> {
             overloaded_time: demand.time_above(cores),
             unserved_work: demand.work_above(cores),
             demand,
-            demand_today: prices.demand(self.windows.iter().cloned()),
+            demand_today: prices.demand(self.windows, &Factors::unchanged()),
         }
     }
 }
@@ -246,12 +267,4 @@ fn rates(windows: &[Window]) -> Rates {
         *rates.entry(count.template.clone()).or_default() += count.total() as f64 / seconds;
     }
     rates
-}
-
-fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values
-        .get((values.len() as f64 * share) as usize)
-        .copied()
-        .unwrap_or(0.0)
 }

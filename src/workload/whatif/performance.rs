@@ -2,16 +2,50 @@
 
 use std::sync::Arc;
 
+use super::scenario::Factors;
 use crate::models::{Model, Network, Runner};
 use crate::types::{ByTarget, Quantiles, Target, Window};
 
 const TARGETS: [Target; 3] = [Target::Latency, Target::LatencyP99, Target::ErrorRate];
 
-/// Each quantile of the estimate, averaged over the load's requests.
-pub fn estimate(
+/// This share of today's measured value is added to both sides of a ratio, since a model of rare
+/// errors may estimate next to none. The range allows for none of it, and for twice as much.
+const RATIO_FLOOR: f64 = 0.05;
+
+/// Today's measured figures, changed in the proportion that the model finds between `today` and `load`.
+///
+/// The model gives each window's median, and a mean is mostly made of the worst windows. The
+/// proportion holds up better than the level.
+pub fn project(
     model: &Arc<Model>,
+    today: &[Window],
     load: impl Iterator<Item = Window>,
 ) -> ByTarget<Option<Quantiles>> {
+    let (before, after) = (
+        estimate(model, Factors::unchanged().load(today)),
+        estimate(model, load),
+    );
+    ByTarget::from_fn(|target| {
+        let (measured, before, after) = (measured(today, target)?, before[target]?, after[target]?);
+        let floor = (RATIO_FLOOR * measured).max(f64::MIN_POSITIVE);
+        let ceiling = if target == Target::ErrorRate {
+            1.0
+        } else {
+            f64::INFINITY
+        };
+        let project = |value: f64, floors: f64| {
+            (measured / (before.p50 + floor) * (value + floors * floor)).min(ceiling)
+        };
+        Some(Quantiles {
+            p10: project(after.p10, 0.0),
+            p50: project(after.p50, 1.0),
+            p90: project(after.p90, 2.0),
+        })
+    })
+}
+
+/// Each quantile of the estimate, averaged over the load's requests.
+fn estimate(model: &Arc<Model>, load: impl Iterator<Item = Window>) -> ByTarget<Option<Quantiles>> {
     let mut runner = Runner::new(model.clone());
     let mut sums: ByTarget<([f64; 3], f64)> = ByTarget::default();
     for window in load {

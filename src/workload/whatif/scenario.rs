@@ -1,9 +1,10 @@
 //! The load that is asked about, made from the load that was seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::types::{Template, TemplateCount, Window};
@@ -42,10 +43,13 @@ impl FromStr for Boost {
 }
 
 /// What each template's rate is multiplied by.
+///
+/// Like generated arrivals, a multiple of a template's traffic is shifted copies of it, laid over one
+/// another. Requests that were turned away count as wanted.
 #[derive(Clone, Debug)]
 pub struct Factors {
     scale: f64,
-    boosts: BTreeMap<Template, f64>,
+    boosts: HashMap<Template, f64>,
 }
 
 impl Factors {
@@ -66,6 +70,14 @@ impl Factors {
         })
     }
 
+    /// Today's traffic.
+    pub fn unchanged() -> Self {
+        Self {
+            scale: 1.0,
+            boosts: HashMap::default(),
+        }
+    }
+
     pub fn of(&self, template: &Template) -> f64 {
         self.scale * self.boosts.get(template).unwrap_or(&1.0)
     }
@@ -77,43 +89,80 @@ impl Factors {
         }
     }
 
-    /// The load, window by window. Requests that were turned away count as
-    /// wanted. Like generated arrivals, it lays shifted copies of the windows over one another.
+    /// For each window of the load, the sum of `value` over its requests, per second.
+    pub fn per_second(&self, windows: &[Window], value: impl Fn(&Template) -> f64) -> Vec<f64> {
+        let mut by_layers: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+        for (index, window) in windows.iter().enumerate() {
+            for count in &window.templates {
+                let factor = self.of(&count.template);
+                let series = by_layers
+                    .entry(layers(factor))
+                    .or_insert_with(|| vec![0.0; windows.len()]);
+                series[index] += factor * value(&count.template) * count.total() as f64
+                    / f64::from(window.logged_seconds);
+            }
+        }
+        let laid_over = |index| {
+            let mean = |(&layers, series): (&usize, &Vec<f64>)| {
+                sources(index, layers, windows)
+                    .map(|source| series[source])
+                    .sum::<f64>()
+                    / layers as f64
+            };
+            by_layers.iter().map(mean).sum()
+        };
+        (0..windows.len()).map(laid_over).collect()
+    }
+
+    /// The load, window by window.
     pub fn load<'a>(&'a self, windows: &'a [Window]) -> impl Iterator<Item = Window> + 'a {
-        let layers_of = |factor: f64| (factor.ceil() as usize).min(MOST_LAYERS);
-        let layers = layers_of(self.scale * self.boosts.values().copied().fold(1.0, f64::max));
+        let factors = self
+            .boosts
+            .values()
+            .chain([&1.0])
+            .map(|boost| boost * self.scale);
+        let layer_counts: BTreeSet<usize> = factors.map(layers).collect();
         // Fractions of a request are carried forward, so that rare templates keep their rate.
-        let mut owed: BTreeMap<&Template, f64> = BTreeMap::new();
+        let mut owed: HashMap<&Template, f64> = HashMap::default();
         windows.iter().enumerate().map(move |(index, window)| {
-            for layer in 0..layers {
-                let shift = layer * SHIFT_SECONDS as usize / MOST_LAYERS / window.seconds as usize;
-                for count in &windows[(index + shift) % windows.len()].templates {
+            let mut loaded = Window {
+                logged_seconds: window.logged_seconds,
+                ..Window::unknown(window.start, window.seconds)
+            };
+            for &layer_count in &layer_counts {
+                for count in sources(index, layer_count, windows)
+                    .flat_map(|source| &windows[source].templates)
+                {
                     let factor = self.of(&count.template);
-                    if layer < layers_of(factor) {
-                        let weight = factor / layers_of(factor) as f64;
-                        *owed.entry(&count.template).or_default() += count.total() as f64 * weight;
+                    if layers(factor) == layer_count {
+                        let owed = owed.entry(&count.template).or_default();
+                        *owed += count.total() as f64 * factor / layer_count as f64;
+                        let served = (*owed + 0.5) as u32;
+                        *owed -= f64::from(served);
+                        loaded.templates.push(TemplateCount {
+                            template: count.template.clone(),
+                            served,
+                            rejected: 0,
+                        });
                     }
                 }
             }
-            let templates =
-                owed.iter_mut()
-                    .filter(|(_, owed)| **owed >= 0.5)
-                    .map(|(&template, owed)| {
-                        let served = owed.round();
-                        *owed -= served;
-                        TemplateCount {
-                            template: template.clone(),
-                            served: served as u32,
-                            rejected: 0,
-                        }
-                    });
-            Window {
-                logged_seconds: window.logged_seconds,
-                templates: templates.collect(),
-                ..Window::unknown(window.start, window.seconds)
-            }
+            loaded.templates.retain(|count| count.served > 0);
+            loaded.sort_templates();
+            loaded
         })
     }
+}
+
+fn layers(factor: f64) -> usize {
+    (factor.ceil() as usize).clamp(1, MOST_LAYERS)
+}
+
+/// The windows whose traffic is laid over one another at `index`, spread evenly around it.
+fn sources(index: usize, layers: usize, windows: &[Window]) -> impl Iterator<Item = usize> {
+    let span = ((SHIFT_SECONDS / windows[index].seconds) as usize).min(windows.len());
+    let first = index + windows.len() - (layers - 1) * span / layers / 2;
+    (0..layers).map(move |layer| (first + layer * span / layers) % windows.len())
 }
 
 #[cfg(test)]
