@@ -6,7 +6,7 @@ mod product;
 use std::ops::{Deref, DerefMut, Range};
 
 pub(super) use lanes::{Lanes, vectorised};
-pub(super) use product::{Left, add_product, add_sparse_outer_product, add_sparse_product};
+pub(super) use product::{Left, Packed, add_product, add_sparse_outer_product, add_sparse_product};
 
 /// Every matrix is a whole number of these wide, so no kernel has a ragged edge.
 pub const LINE: usize = 16;

@@ -1,11 +1,11 @@
 //! Matrix products for operands that fit in cache.
 //!
 //! A general library packs both operands on every call, which at these sizes costs about as much
-//! as the arithmetic. These kernels read the weights where they lie.
+//! as the arithmetic. These kernels read their operands where they lie, or weights packed once.
 
 use pulp::Simd;
 
-use super::{LINE, Lanes, vectorised};
+use super::{LINE, Lanes, Matrix, vectorised};
 
 /// The most rows in a tile: six rows of sums, a row of weights and a factor fill the registers.
 const TILE_ROWS: usize = 6;
@@ -22,12 +22,68 @@ pub enum Left<'a> {
 vectorised! {
     /// `sum += left × right`, where `sum` and `right` are `width` to a row.
     pub fn add_product(simd, sum: &mut [f32], left: Left<'_>, right: &[f32], width: usize) {
-        product(simd, sum, left, right, width)
+        product(simd, sum, left, right, width, false)
+    }
+}
+
+/// A right operand in the order in which a product reads it: a tile's columns, top to bottom, then
+/// the next tile's. Rows that lie a power of two apart would evict each other from the cache.
+#[derive(Clone, Default)]
+pub struct Packed(Matrix);
+
+impl Packed {
+    /// Becomes `values`, which are `width` to a row.
+    pub fn fill(&mut self, values: &[f32], width: usize) {
+        self.0.reshape(values.len() / width, width);
+        pack(&mut self.0, values, width);
+    }
+
+    /// `sum += left × self`.
+    pub fn add_product(&self, sum: &mut [f32], left: Left) {
+        add_packed_product(sum, left, &self.0, self.0.width());
+    }
+}
+
+vectorised! {
+    fn pack(_simd, packed: &mut [f32], values: &[f32], width: usize) {
+        let (packed, values) = (Lanes::<S>::split_mut(packed), Lanes::<S>::split(values));
+        let width = width / S::F32_LANES;
+        let (depth, mut column) = (values.len() / width, 0);
+        while column < width {
+            let columns = tile_columns::<S>(width - column);
+            let panel = &mut packed[column * depth..][..columns * depth];
+            match columns {
+                4 => copy_panel::<S, 4>(panel, &values[column..], width),
+                2 => copy_panel::<S, 2>(panel, &values[column..], width),
+                _ => copy_panel::<S, 1>(panel, &values[column..], width),
+            }
+            column += columns;
+        }
     }
 }
 
 #[inline(always)]
-fn product<S: Simd>(simd: S, sum: &mut [f32], left: Left, right: &[f32], width: usize) {
+fn copy_panel<S: Simd, const COLUMNS: usize>(panel: &mut [S::f32s], values: &[S::f32s], width: usize) {
+    for (target, row) in panel.as_chunks_mut::<COLUMNS>().0.iter_mut().zip(values.chunks(width)) {
+        target.copy_from_slice(&row[..COLUMNS]);
+    }
+}
+
+vectorised! {
+    fn add_packed_product(simd, sum: &mut [f32], left: Left<'_>, right: &[f32], width: usize) {
+        product(simd, sum, left, right, width, true)
+    }
+}
+
+/// A tile's width in registers, when so many are left in the row.
+#[inline(always)]
+fn tile_columns<S: Simd>(left: usize) -> usize {
+    let widest = if S::REGISTER_COUNT >= 32 { 4 } else { 2 };
+    1 << left.min(widest).ilog2()
+}
+
+#[inline(always)]
+fn product<S: Simd>(simd: S, sum: &mut [f32], left: Left, right: &[f32], width: usize, is_packed: bool) {
     let (height, depth) = (sum.len() / width, right.len() / width);
     let (left, row_step, depth_step) = match left {
         Left::Plain(values) => (values, depth, 1),
@@ -36,12 +92,15 @@ fn product<S: Simd>(simd: S, sum: &mut [f32], left: Left, right: &[f32], width: 
     assert!(width.is_multiple_of(LINE) && left.len() == height * depth);
     let (sum, right) = (Lanes::<S>::split_mut(sum), Lanes::<S>::split(right));
     let width = width / S::F32_LANES;
-    let widest = if S::REGISTER_COUNT >= 32 { 4 } else { 2 };
 
     for first in (0..depth).step_by(SLICE_DEPTH) {
         let mut column = 0;
         while column < width {
-            let columns = 1 << (width - column).min(widest).ilog2();
+            let columns = tile_columns::<S>(width - column);
+            let (corner, right_step) = match is_packed {
+                true => (column * depth + first * columns, columns),
+                false => (first * width + column, width),
+            };
             let mut row = 0;
             // Tiles of near-equal height: 15 rows go as 5 + 5 + 5, not 6 + 6 + 3.
             for tiles_left in (1..=height.div_ceil(TILE_ROWS)).rev() {
@@ -49,9 +108,10 @@ fn product<S: Simd>(simd: S, sum: &mut [f32], left: Left, right: &[f32], width: 
                 let tile = Tile::<S> {
                     sum: &mut sum[row * width + column..],
                     left: &left[row * row_step + first * depth_step..],
-                    right: &right[first * width + column..],
+                    right: &right[corner..],
                     depth: SLICE_DEPTH.min(depth - first),
                     width,
+                    right_step,
                     row_step,
                     depth_step,
                 };
@@ -67,13 +127,14 @@ fn product<S: Simd>(simd: S, sum: &mut [f32], left: Left, right: &[f32], width: 
     }
 }
 
-/// The operands, each from a tile's corner onwards. `width` is in registers.
+/// The operands, each from a tile's corner onwards. `width` and `right_step` are in registers.
 struct Tile<'a, S: Simd> {
     sum: &'a mut [S::f32s],
     left: &'a [f32],
     right: &'a [S::f32s],
     depth: usize,
     width: usize,
+    right_step: usize,
     row_step: usize,
     depth_step: usize,
 }
@@ -99,13 +160,13 @@ impl<S: Simd> Tile<'_, S> {
     fn add<const ROWS: usize, const COLUMNS: usize>(self, simd: S) {
         let last = self.depth - 1;
         assert!((ROWS - 1) * self.row_step + last * self.depth_step < self.left.len());
-        assert!(last * self.width + COLUMNS <= self.right.len());
+        assert!(last * self.right_step + COLUMNS <= self.right.len());
 
         let mut sums = [[simd.splat_f32s(0.0); COLUMNS]; ROWS];
         for step in 0..self.depth {
             // SAFETY: `step` is at most `last`, for which the second assertion holds.
             let weights: [S::f32s; COLUMNS] =
-                unsafe { *self.right.as_ptr().add(step * self.width).cast() };
+                unsafe { *self.right.as_ptr().add(step * self.right_step).cast() };
             for row in 0..ROWS {
                 let at = row * self.row_step + step * self.depth_step;
                 // SAFETY: the first assertion holds for the last row and step.
@@ -183,7 +244,11 @@ mod tests {
             for left in [Left::Plain(&left), Left::Transposed(&turned)] {
                 let (mut fastest, mut portable) = (start.clone(), start.clone());
                 add_product(&mut fastest, left, &right, width);
-                product(pulp::Scalar::new(), &mut portable, left, &right, width);
+                product(pulp::Scalar::new(), &mut portable, left, &right, width, false);
+                let (mut packed, mut prepared) = (Packed::default(), start.clone());
+                packed.fill(&right, width);
+                packed.add_product(&mut prepared, left);
+                assert_eq!(prepared, expected, "{height} × {depth} × {width}");
                 assert_eq!(fastest, expected, "{height} × {depth} × {width}");
                 assert_eq!(portable, expected, "{height} × {depth} × {width}");
             }

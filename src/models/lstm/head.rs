@@ -88,7 +88,7 @@ impl Head {
     }
 }
 
-pub fn add_dense_gradient(dense: Dense, inputs: &[f32], slopes: &[f32], gradient: &mut [f32]) {
+fn add_dense_gradient(dense: Dense, inputs: &[f32], slopes: &[f32], gradient: &mut [f32]) {
     let weights = &mut gradient[dense.weights.range()];
     add_product(
         weights,

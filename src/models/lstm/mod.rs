@@ -20,7 +20,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use super::kernels::Matrix;
-use super::kernels::{LINE, Left, add_product, add_sparse_product, fill_rows};
+use super::kernels::{LINE, Left, Packed, add_product, add_sparse_product, fill_rows};
 pub use cell::Cell;
 pub use head::Dropout;
 pub use optimiser::Optimiser;
@@ -187,6 +187,12 @@ impl Lstm {
         self.weights[last.weights.start..].fill(0.0);
     }
 
+    /// What a silent network gives, whatever its input.
+    pub fn output_bias_mut(&mut self) -> &mut [f32] {
+        let last = self.head[self.head.len() - 1];
+        &mut self.weights[last.bias.range()]
+    }
+
     /// Each matrix's name, `[height, width]` and place among the weights.
     pub(super) fn matrices(&self) -> Vec<(String, [usize; 2], Range<usize>)> {
         let mut found = Vec::new();
@@ -218,10 +224,32 @@ impl Lstm {
     /// `outputs = inputs × weights + bias`.
     fn apply(&self, dense: Dense, inputs: &[f32], outputs: &mut [f32]) {
         fill_rows(outputs, self.block(dense.bias));
-        self.add_product(dense.weights, inputs, outputs);
+        add_product(outputs, Left::Plain(inputs), self.block(dense.weights), dense.weights.width);
+    }
+}
+
+/// One layer's dense matrices, packed for the many steps that will read them.
+#[derive(Clone, Default)]
+struct PackedLayer {
+    /// Empty in the first layer, whose input is sparse.
+    input: Packed,
+    bias: Vec<f32>,
+    recurrent: Packed,
+}
+
+impl PackedLayer {
+    fn fill(&mut self, net: &Lstm, layer: usize) {
+        let Layer { input, recurrent } = net.layers[layer];
+        if layer > 0 {
+            self.input.fill(net.block(input.weights), input.weights.width);
+            net.block(input.bias).clone_into(&mut self.bias);
+        }
+        self.recurrent.fill(net.block(recurrent), recurrent.width);
     }
 
-    fn add_product(&self, block: Block, inputs: &[f32], sum: &mut [f32]) {
-        add_product(sum, Left::Plain(inputs), self.block(block), block.width);
+    /// Sets `gates` to what the layer below adds to them, with their bias.
+    fn project(&self, below: &[f32], gates: &mut [f32]) {
+        fill_rows(gates, &self.bias);
+        self.input.add_product(gates, Left::Plain(below));
     }
 }

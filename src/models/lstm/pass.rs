@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::head::{Head, add_dense_gradient};
-use super::{Dropout, GATES, Lstm, Matrix, Rows, cell};
-use crate::models::kernels::{Left, add_product, add_rows, add_sparse_outer_product};
+use super::head::Head;
+use super::{Block, Dropout, GATES, Layer, Lstm, Matrix, PackedLayer, Rows, cell};
+use crate::models::kernels::{Left, Packed, add_rows, add_sparse_outer_product};
 
 /// The steps at which the head gives outputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,11 @@ pub struct Pass {
     projections: Matrix,
     traces: Vec<Trace>,
     head: Head,
+    layer: PackedLayer,
+    /// The transposes of a layer's recurrent and input matrices, before and after packing.
     turned: Matrix,
+    packed_turned: [Packed; 2],
+    packed_slopes: Packed,
     blank: Matrix,
     cell_slopes: Matrix,
     gradient: Matrix,
@@ -94,12 +98,9 @@ impl Pass {
             .copy_from_slice(slopes);
 
         for layer in (0..net.layers.len()).rev() {
-            self.backward_in_time(net, layer);
-            match layer {
-                0 => self.backward_to_inputs(net, rows),
-                _ => self.backward_to_layer_below(net, layer),
-            }
+            self.backward_layer(net, layer);
         }
+        self.backward_to_inputs(net, rows);
         &self.gradient
     }
 
@@ -135,22 +136,19 @@ impl Pass {
         cells.reshape(net.shape.steps * batch, units);
         hidden.reshape(net.shape.steps * batch, units);
         cells.rows_mut(at(0)).fill(0.0);
+        self.layer.fill(net, layer);
 
         for step in 0..net.shape.steps {
             let gates = gates.rows_mut(at(step));
             if let Some(below) = below.last() {
-                net.apply(net.layers[layer].input, below.hidden.rows(at(step)), gates);
+                self.layer.project(below.hidden.rows(at(step)), gates);
             } else {
                 for (gates, start) in gates.chunks_exact_mut(GATES * units).zip(&self.starts) {
                     gates.copy_from_slice(self.projections.row(start + step));
                 }
             }
             if step > 0 {
-                net.add_product(
-                    net.layers[layer].recurrent,
-                    hidden.rows(at(step - 1)),
-                    gates,
-                );
+                self.layer.recurrent.add_product(gates, Left::Plain(hidden.rows(at(step - 1))));
                 let start = step * batch * units;
                 cells.copy_within(start - batch * units..start, start);
             }
@@ -164,13 +162,19 @@ impl Pass {
         }
     }
 
-    /// Leaves the gates' slopes in their place, and adds the recurrent matrix's gradient.
-    fn backward_in_time(&mut self, net: &Lstm, layer: usize) {
+    /// Leaves the gates' slopes in their place, and adds the gradient of the dense matrices.
+    fn backward_layer(&mut self, net: &Lstm, layer: usize) {
         let (units, batch) = (net.shape.hidden, self.sequences);
         let at = |step: usize| step * batch..(step + 1) * batch;
-        let (trace, recurrent) = (&mut self.traces[layer], net.layers[layer].recurrent);
-        self.turned
-            .transpose_from(net.block(recurrent), recurrent.width);
+        let Layer { input, recurrent } = net.layers[layer];
+        let matrices = [recurrent, input.weights];
+        let (below, above) = self.traces.split_at_mut(layer);
+        let trace = &mut above[0];
+        for (packed, &block) in self.packed_turned.iter_mut().zip(&matrices).take(layer + 1) {
+            self.turned.transpose_from(net.block(block), block.width);
+            packed.fill(&self.turned, block.height);
+        }
+        let [to_step_before, to_layer_below] = &self.packed_turned;
         self.blank.reshape(batch, units);
         self.cell_slopes.reshape(batch, units);
         self.cell_slopes.fill(0.0);
@@ -188,45 +192,18 @@ impl Pass {
                 cell_slopes: &mut self.cell_slopes,
             };
             cell::backward(net.shape.cell, units, cell_step);
+            self.packed_slopes.fill(gates, recurrent.width);
+            let mut go_back = |block: Block, turned: &Packed, hidden: &[f32], slopes: &mut [f32]| {
+                self.packed_slopes.add_product(&mut self.gradient[block.range()], Left::Transposed(hidden));
+                turned.add_product(slopes, Left::Plain(gates));
+            };
             if let Some(before) = before {
-                let hidden = Left::Transposed(trace.hidden.rows(before.clone()));
-                add_product(
-                    &mut self.gradient[recurrent.range()],
-                    hidden,
-                    gates,
-                    recurrent.width,
-                );
-                add_product(
-                    trace.hidden_slopes.rows_mut(before),
-                    Left::Plain(gates),
-                    &self.turned,
-                    units,
-                );
+                go_back(recurrent, to_step_before, trace.hidden.rows(before.clone()), trace.hidden_slopes.rows_mut(before));
             }
-        }
-    }
-
-    fn backward_to_layer_below(&mut self, net: &Lstm, layer: usize) {
-        let (below, above) = self.traces.split_at_mut(layer);
-        let (below, input) = (&mut below[layer - 1], net.layers[layer].input);
-        self.turned
-            .transpose_from(net.block(input.weights), input.weights.width);
-        // A step at a time, so that its slopes are still in cache for the second product.
-        for step in 0..net.shape.steps {
-            let at = step * self.sequences..(step + 1) * self.sequences;
-            let slopes = above[0].gates.rows(at.clone());
-            add_dense_gradient(
-                input,
-                below.hidden.rows(at.clone()),
-                slopes,
-                &mut self.gradient,
-            );
-            add_product(
-                below.hidden_slopes.rows_mut(at),
-                Left::Plain(slopes),
-                &self.turned,
-                net.shape.hidden,
-            );
+            if let Some(below) = below.last_mut() {
+                go_back(input.weights, to_layer_below, below.hidden.rows(at(step)), below.hidden_slopes.rows_mut(at(step)));
+                add_rows(&mut self.gradient[input.bias.range()], gates);
+            }
         }
     }
 

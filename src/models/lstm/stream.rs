@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 use super::head::Head;
-use super::{GATES, Lstm, Matrix, Rows, cell};
-use crate::models::kernels::fill_rows;
+use super::{GATES, Lstm, Matrix, PackedLayer, Rows, cell};
+use crate::models::kernels::{Left, fill_rows};
 
-/// The memory of some sequences that advance together.
+/// The memory of some sequences that advance together. It serves only the network that it was made
+/// for, and only until that is trained further.
 #[derive(Clone)]
 pub struct State {
     /// Each layer's cells and hidden values.
     layers: Vec<(Matrix, Matrix)>,
+    packed: Vec<PackedLayer>,
     gates: Matrix,
     head: Head,
 }
@@ -18,7 +20,12 @@ pub struct State {
 impl State {
     pub fn new(net: &Lstm, sequences: usize) -> Self {
         let blank = Matrix::zeros(sequences, net.shape.hidden);
+        let mut packed = vec![PackedLayer::default(); net.layers.len()];
+        for (layer, packed) in packed.iter_mut().enumerate() {
+            packed.fill(net, layer);
+        }
         Self {
+            packed,
             layers: vec![(blank.clone(), blank); net.layers.len()],
             gates: Matrix::zeros(sequences, GATES * net.shape.hidden),
             head: Head::default(),
@@ -47,12 +54,12 @@ impl State {
 
     /// `gates` holds the projected inputs.
     fn advance(&mut self, net: &Lstm) {
-        for (index, layer) in net.layers.iter().enumerate() {
+        for (index, layer) in self.packed.iter().enumerate() {
             if index > 0 {
-                net.apply(layer.input, &self.layers[index - 1].1, &mut self.gates);
+                layer.project(&self.layers[index - 1].1, &mut self.gates);
             }
             let (cells, hidden) = &mut self.layers[index];
-            net.add_product(layer.recurrent, hidden, &mut self.gates);
+            layer.recurrent.add_product(&mut self.gates, Left::Plain(hidden));
             cell::forward(
                 net.shape.cell,
                 net.shape.hidden,
