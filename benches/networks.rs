@@ -1,7 +1,8 @@
-//! Times the LSTM and CGP kernels on one thread, in CPU time.
+//! Times the LSTM and CGP kernels in CPU time.
 //!
 //! With no arguments it prints a table. `networks CASE FOLDER` runs one case, prints its figure and
 //! results as JSON, and leaves its problem in the folder for `comparisons/networks.py` to repeat.
+//! `networks cgp-grid CSV` runs the published 90 searches on the first half of a series.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -10,8 +11,11 @@ use anyhow::{Result, bail};
 use fastrand::Rng;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
+use tailcast::input::{csv::Series, logs};
+use tailcast::models::Preset;
 use tailcast::models::cgp::{Samples, Search, Weights};
 use tailcast::models::lstm::{Cell, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, Stream};
+use tailcast::training::{self, NodeHistory, TrainOptions};
 
 const CASES: [&str; 5] = [
     "inference-small",
@@ -43,8 +47,9 @@ fn main() -> Result<()> {
                 );
             }
         }
+        [case, series] if case == "cgp-grid" => println!("{}", grid(series.as_ref())?),
         [case, folder] => println!("{}", run(case, folder.as_ref())?),
-        _ => bail!("usage: networks [CASE FOLDER]"),
+        _ => bail!("usage: networks [CASE FOLDER | cgp-grid CSV]"),
     }
     Ok(())
 }
@@ -193,4 +198,22 @@ fn evolve(folder: &Path) -> Result<Value> {
     Ok(
         json!({ "rate": rate, "unit": "node-samples", "result": [outcome.error], "program": outcome.program }),
     )
+}
+
+/// On every core that it is given. Its result is each horizon's number of active nodes.
+fn grid(path: &Path) -> Result<Value> {
+    let series = Series::parse(&std::io::read_to_string(logs::open(path)?)?, None, None)?;
+    let mut windows = series.windows(series.span().0, series.step_seconds, f32::INFINITY);
+    windows.truncate(windows.len() / 2);
+    let options = TrainOptions {
+        preset: Preset::Published,
+        ..TrainOptions::default()
+    };
+    let start = cpu_seconds();
+    let winners = training::evolve(&[NodeHistory { windows }], &options)?;
+    let sizes: Vec<_> = winners
+        .iter()
+        .map(|cgp| cgp.program.active_nodes())
+        .collect();
+    Ok(json!({ "cpu_seconds": cpu_seconds() - start, "result": sizes }))
 }

@@ -61,6 +61,13 @@ def against(
     yield Result(name, ours["rate"] / rate, target, ours["rate"] / size, rate / size, peer, unit)
 
 
+def published_grid() -> Iterator[Result]:
+    """The 90 searches are independent, so two cores take half of their CPU time."""
+    series = harness.public_data() / "series" / "bitbrains-server" / "g120-0001.csv.zst"
+    seconds = json.loads(harness.run([bench(), "cgp-grid", series]).stdout)["cpu_seconds"]
+    yield Result("cgp-grid", 120 / seconds, 1, seconds, 120, "a two-core minute", "CPU-seconds")
+
+
 ONNX = ("numpy", "onnx", "onnxruntime")
 TORCH = ("numpy", "torch")
 CASES: dict[str, Case] = {
@@ -69,4 +76,5 @@ CASES: dict[str, Case] = {
     "lstm-training-small": lambda: against("training-small", TRAINING, TORCH, 2, 1e-3),
     "lstm-training-large": lambda: against("training-large", TRAINING, TORCH, 2, 1e-3),
     "cgp-search": lambda: against("cgp", {"numpy": "numpy"}, ("numpy",), 4, 1e-5),
+    "cgp-grid": published_grid,
 }

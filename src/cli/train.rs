@@ -45,16 +45,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(
-        args.dot.as_ref() != Some(&args.out),
-        "--out and --dot name the same file"
-    );
-    [&args.out]
-        .into_iter()
-        .chain(&args.dot)
-        .try_for_each(|path| draft(path).map(drop))?;
+    check_outputs(&args)?;
     let inputs = args.input.load_nodes()?;
     let (name, is_series) = (inputs[0].name.clone(), inputs[0].is_series);
+    if !is_series && inputs[0].capacity_is_inferred && inputs[0].capacity == Some(100.0) {
+        tracing::warn!(
+            "the CPU looks like a percentage, but an agent measures cores: convert the column before giving this model to one"
+        );
+    }
     let options = TrainOptions {
         horizons: args.horizons,
         ..args.training.options()
@@ -87,7 +85,29 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-/// A new file beside `path`. Making one before training finds a wrong path without the wait.
+/// Finds a wrong path before the wait for training, and before it costs a log.
+fn check_outputs(args: &Args) -> Result<()> {
+    ensure!(
+        args.dot.as_ref() != Some(&args.out),
+        "--out and --dot name the same file"
+    );
+    let InputArgs {
+        logs,
+        metrics,
+        series,
+        ..
+    } = &args.input;
+    let inputs = logs.iter().chain(metrics).chain(series);
+    let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
+    for path in [&args.out].into_iter().chain(&args.dot) {
+        let is_input = path.canonicalize().is_ok_and(|path| inputs.contains(&path));
+        ensure!(!is_input, "cannot write {}: it is an input", path.display());
+        draft(path)?;
+    }
+    Ok(())
+}
+
+/// A new file beside `path`.
 fn draft(path: &Path) -> Result<NamedTempFile> {
     ensure!(
         path.is_file() || !path.exists(),

@@ -32,8 +32,8 @@ pub struct Costs {
     pub by_template: Linear,
     /// A second fit that also reads [`latency_inputs`], kept if it is closer.
     pub with_latency: Option<Linear>,
-    /// The number of requests in flight at which waiting begins to outweigh working.
-    pub knee: f32,
+    /// The median number of requests in progress.
+    pub usual_in_flight: f32,
 }
 
 impl Costs {
@@ -57,7 +57,11 @@ impl Costs {
         let (Some(linear), Some(in_flight)) = (&self.with_latency, traffic.in_flight) else {
             return self.served(traffic);
         };
-        let latency = latency_inputs(in_flight, self.knee, self.by_template.weights.len());
+        let latency = latency_inputs(
+            in_flight,
+            self.usual_in_flight,
+            self.by_template.weights.len(),
+        );
         linear.apply(traffic.served().chain(latency))
     }
 
@@ -65,20 +69,21 @@ impl Costs {
         let mut second = self.with_latency.iter();
         self.by_template.is_sound(slots)
             && second.all(|linear| linear.is_sound(slots + LATENCY_INPUTS))
-            && self.knee > 0.0
-            && self.knee.is_finite()
+            && self.usual_in_flight > 0.0
+            && self.usual_in_flight.is_finite()
     }
 }
 
-pub const LATENCY_INPUTS: usize = 2;
+/// Where the latency inputs level off, in multiples of the usual number of requests in progress.
+const KNEES: [f32; 4] = [0.5, 2.0, 8.0, 32.0];
+pub const LATENCY_INPUTS: usize = KNEES.len();
 
-/// Summed latency as inputs after the templates' slots: as it is, and flattened past the knee.
-pub fn latency_inputs(in_flight: f32, knee: f32, slots: usize) -> [(u32, f32); LATENCY_INPUTS] {
-    let first = slots as u32;
-    [
-        (first, in_flight),
-        (first + 1, knee * (in_flight / knee).ln_1p()),
-    ]
+/// Summed latency as inputs after the templates' slots. A shared processor with `n` requests in
+/// progress is busy for `n / (1 + n)` of the time. The fit mixes that curve at several scales,
+/// since the log says neither how many cores there are nor how much of a latency is waiting.
+pub fn latency_inputs(in_flight: f32, usual: f32, slots: usize) -> [(u32, f32); LATENCY_INPUTS] {
+    let busy = KNEES.map(|knee| in_flight / (1.0 + in_flight / (knee * usual)));
+    std::array::from_fn(|index| ((slots + index) as u32, busy[index]))
 }
 
 /// Non-negative least squares by coordinate descent, from the normal equations `gram × x = rhs`.

@@ -116,7 +116,7 @@ impl TrainedLstm {
         let each = self.role.outputs_each(preset);
         match preset {
             Preset::Default => read_quantiles(&outputs[index * each..][..each], basis),
-            Preset::Published => self.bands[index].around(outputs[index]),
+            Preset::Published => self.bands[index].around(outputs[index].max(0.0)),
         }
     }
 

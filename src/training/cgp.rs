@@ -29,11 +29,11 @@ const MAPE_FLOOR: f32 = 0.01;
 
 const DEFAULT: Search = Search {
     seed: 0,
-    nodes: 30,
+    nodes: 50,
     mutation: 0.03,
     weights: Weights::Nudged,
     starts_silent: true,
-    generations: 1000,
+    generations: 2000,
     target_error: 0.0,
 };
 const DEFAULT_SEEDS: u64 = 3;
@@ -123,7 +123,7 @@ fn default_samples(dataset: &Dataset, index: usize) -> Samples {
         .collect();
     let mut samples = Samples::new(ANCHORS, 1);
     for (_, basis, label) in spread(&labelled, MAX_SAMPLES) {
-        samples.push(&basis.anchors, &[(label.offset, label.weight.sqrt())]);
+        samples.push(&basis.anchors, &[(label.offset, label.weight)]);
     }
     samples
 }

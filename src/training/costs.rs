@@ -100,14 +100,16 @@ pub fn fit(sample: &Sample, layout: &mut Layout) {
     layout.bytes = fit_sum(|window, _| measured(window, Target::Throughput));
     layout.latency = fit_sum(|_, traffic| traffic.in_flight);
 
-    let knee = if layout.capacity.is_finite() {
-        layout.capacity
-    } else {
-        1.0
+    let in_flight = |node: &Node| {
+        let sums = node.kept().filter_map(|window| {
+            Some(window.latency.as_ref()?.sum_seconds() as f32 / window.logged_seconds as f32)
+        });
+        median(sums.filter(|sum| sum.is_normal()))
     };
-    let fit_cpu = |knee: Option<f32>| {
-        let nodes = observe_cpu(sample, vocabulary, knee);
-        let linear = regression::fit(&nodes, slots, knee.map_or(0, |_| LATENCY_INPUTS))?;
+    let usual_in_flight = median(sample.nodes.iter().filter_map(in_flight)).unwrap_or(1.0);
+    let fit_cpu = |usual_in_flight: Option<f32>| {
+        let nodes = observe_cpu(sample, vocabulary, usual_in_flight);
+        let linear = regression::fit(&nodes, slots, usual_in_flight.map_or(0, |_| LATENCY_INPUTS))?;
         let error = median(
             nodes
                 .iter()
@@ -116,28 +118,30 @@ pub fn fit(sample: &Sample, layout: &mut Layout) {
         Some((linear, error))
     };
     layout.costs = fit_cpu(None).map(|(by_template, error)| {
-        let with_latency = fit_cpu(Some(knee)).filter(|second| second.1 < LATENCY_GAIN * error);
+        let with_latency =
+            fit_cpu(Some(usual_in_flight)).filter(|second| second.1 < LATENCY_GAIN * error);
         Costs {
             by_template,
             with_latency: with_latency.map(|second| second.0),
-            knee,
+            usual_in_flight,
         }
     });
 }
 
-/// CPU as the median node would have used it. With a knee, summed latency is among the inputs.
+/// CPU as the median node would have used it. Given the usual number of requests in progress,
+/// summed latency is among the inputs.
 fn observe_cpu(
     sample: &Sample,
     vocabulary: &Vocabulary,
-    knee: Option<f32>,
+    usual_in_flight: Option<f32>,
 ) -> Vec<Vec<Observation>> {
     observe(sample, vocabulary, |window, traffic, slowness| {
         let mut observation = observation(traffic, measured(window, Target::Cpu)? / slowness);
         observation.ceiling = capacity(window).unwrap_or(f32::INFINITY) / slowness;
-        if let Some(knee) = knee {
+        if let Some(usual) = usual_in_flight {
             observation.inputs.extend(latency_inputs(
                 traffic.in_flight?,
-                knee,
+                usual,
                 vocabulary.slot_count(),
             ));
         }

@@ -21,6 +21,9 @@ const MAX_VALIDATION: usize = 1024;
 const QUANTILES: [f32; 3] = [0.1, 0.5, 0.9];
 /// The most that one example may pull on an anchor's weight.
 const MAX_SLOPE: f32 = 8.0;
+/// The steps and first rate of [`fit_constants`].
+const CONSTANT_STEPS: usize = 20_000;
+const CONSTANT_RATE: f32 = 0.3;
 
 struct Recipe {
     hidden: usize,
@@ -84,6 +87,11 @@ pub fn fit(
     let recipe = Recipe::of(options.preset);
     let rng = &mut Rng::with_seed(options.seed.wrapping_mul(3).wrapping_add(role as u64));
     let mut net = first_weights(dataset, role, &recipe, rng);
+    if options.preset == Preset::Default {
+        let steps = (CONSTANT_STEPS as f64 * options.effort.clamp(0.05, 1.0)) as usize;
+        net.silence();
+        fit_constants(dataset, role, steps, net.output_bias_mut(), rng);
+    }
     let mut trainer = Trainer::new(dataset, role, gpu);
     let mut optimiser = (recipe.optimiser)(&net);
     let mut batches = Batches {
@@ -142,12 +150,44 @@ fn first_weights(dataset: &Dataset, role: Role, recipe: &Recipe, rng: &mut Rng) 
         steps: SEQUENCE,
         cell: recipe.cell,
     };
-    let mut net = Lstm::new(shape, rng);
-    if layout.preset == Preset::Default {
-        // Training then starts from the last value, or from the cost model.
-        net.silence();
+    Lstm::new(shape, rng)
+}
+
+/// Finds the outputs that are best on the whole, by AdaGrad. The network then has only to learn
+/// when to depart from them, and where there is nothing to learn it stays a sound linear model.
+fn fit_constants(
+    dataset: &Dataset,
+    role: Role,
+    steps: usize,
+    constants: &mut [f32],
+    rng: &mut Rng,
+) {
+    let each = role.outputs_each(Preset::Default);
+    let predictions = constants
+        .chunks_exact_mut(each)
+        .take(role.prediction_count(dataset.layout));
+    for (index, outputs) in predictions.enumerate() {
+        let labelled: Vec<_> = dataset.labelled(&dataset.fitting, role, index).collect();
+        let (mut slopes, mut squares) = (vec![0.0; each], vec![1e-6; each]);
+        for step in 0..steps {
+            let Some(&(_, basis, label)) = rng.choice(&labelled) else {
+                break;
+            };
+            Item {
+                index,
+                outputs,
+                slopes: &mut slopes,
+                basis,
+                label,
+            }
+            .set_slopes(Preset::Default);
+            let rate = CONSTANT_RATE * (1.0 - step as f32 / steps as f32);
+            for ((output, square), slope) in outputs.iter_mut().zip(&mut squares).zip(&slopes) {
+                *square += slope * slope;
+                *output -= rate * slope / f32::sqrt(*square);
+            }
+        }
     }
-    net
 }
 
 /// Deals out the examples in short runs, shuffled anew for each epoch.
@@ -280,9 +320,16 @@ impl<'a> Trainer<'a> {
     }
 
     fn validation_loss(&mut self, net: &Lstm) -> Result<f64> {
-        let (preset, mut loss) = (self.dataset.layout.preset, 0.0);
-        self.validate(net, |item| loss += f64::from(item.loss(preset)))?;
-        Ok(loss)
+        let layout = self.dataset.layout;
+        let mut losses = vec![f64::MIN_POSITIVE; self.role.prediction_count(layout)];
+        self.validate(net, |item| {
+            losses[item.index] += f64::from(item.loss(layout.preset))
+        })?;
+        Ok(match layout.preset {
+            // In a plain sum, one burst of errors would choose the weights for every target.
+            Preset::Default => losses.iter().map(|loss| loss.ln_1p()).sum(),
+            _ => losses.iter().sum(),
+        })
     }
 
     fn bands(&mut self, net: &Lstm) -> Result<Vec<Band>> {
@@ -291,7 +338,7 @@ impl<'a> Trainer<'a> {
         }
         let mut residuals = vec![Vec::new(); net.shape().outputs];
         self.validate(net, |item| {
-            residuals[item.index].push(item.label.offset - item.outputs[0])
+            residuals[item.index].push(item.label.offset - item.outputs[0].max(0.0))
         })?;
         Ok(residuals.iter().map(|residuals| band(residuals)).collect())
     }
@@ -301,7 +348,7 @@ impl Item<'_> {
     /// Squared error as published; by default, the pinball loss of the three quantiles.
     fn loss(&self, preset: Preset) -> f32 {
         if preset == Preset::Published {
-            return (self.outputs[0] - self.label.offset).powi(2);
+            return (self.outputs[0].max(0.0) - self.label.offset).powi(2);
         }
         let predicted = read_quantiles(self.outputs, self.basis)
             .into_iter()
@@ -317,7 +364,8 @@ impl Item<'_> {
 
     fn set_slopes(self, preset: Preset) {
         if preset == Preset::Published {
-            self.slopes[0] = 2.0 * (self.outputs[0] - self.label.offset) / BATCH as f32;
+            // The slope passes the output's ReLU even below zero, or a dead output could never return.
+            self.slopes[0] = 2.0 * (self.outputs[0].max(0.0) - self.label.offset) / BATCH as f32;
             return;
         }
         let [low, median, high] = read_quantiles(self.outputs, self.basis);

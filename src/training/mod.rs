@@ -23,7 +23,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::models::features::{Layout, MAX_HORIZONS};
-use crate::models::predictors::Role;
+use crate::models::predictors::{Role, TrainedCgp};
 use crate::models::{Contents, Device, Model, Preset, Summary};
 use crate::types::Window;
 use dataset::Dataset;
@@ -83,11 +83,7 @@ pub fn train(
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Model> {
     let gpu = options.device.open()?;
-    let mut sample = Sample::new(histories, MIN_WINDOWS)?;
-    let mut contents = fit_sums(&mut sample, options)?;
-    contents.layout.horizons = usable_horizons(&sample, options)?;
-    periods::detect(&sample, &mut contents.layout);
-
+    let (sample, mut contents) = prepare(histories, options)?;
     let dataset = Dataset::new(&sample, &contents.layout);
     let roles = roles(&contents.layout);
     let progress = Progress::new(progress, roles.len() + 1);
@@ -104,6 +100,13 @@ pub fn train(
     Model::new(contents)
 }
 
+/// The CGP networks that [`train`] would find, without the time for the LSTMs.
+pub fn evolve(histories: &[NodeHistory], options: &TrainOptions) -> Result<Vec<TrainedCgp>> {
+    let (sample, contents) = prepare(histories, options)?;
+    let dataset = Dataset::new(&sample, &contents.layout);
+    Ok(cgp::fit(&dataset, options, &Progress::new(&|_| {}, 1)))
+}
+
 /// A model with costs and no networks, which takes milliseconds and needs few windows.
 pub fn fit_costs(histories: &[NodeHistory]) -> Result<Model> {
     let mut sample = Sample::new(histories, regression::MIN_OBSERVATIONS)?;
@@ -114,6 +117,18 @@ pub fn fit_costs(histories: &[NodeHistory]) -> Result<Model> {
         regression::MIN_OBSERVATIONS
     );
     Model::new(contents)
+}
+
+/// The windows to learn from, and all that the networks' inputs depend on.
+fn prepare<'a>(
+    histories: &'a [NodeHistory],
+    options: &TrainOptions,
+) -> Result<(Sample<'a>, Contents)> {
+    let mut sample = Sample::new(histories, MIN_WINDOWS)?;
+    let mut contents = fit_sums(&mut sample, options)?;
+    contents.layout.horizons = usable_horizons(&sample, options)?;
+    periods::detect(&sample, &mut contents.layout);
+    Ok((sample, contents))
 }
 
 /// Everything but the networks. It drops from `sample` the nodes that cannot be believed.

@@ -175,7 +175,7 @@ impl Encoder {
         };
         let base = match scale.target {
             Target::Requests => return None,
-            Target::Cpu => layout.costs.as_ref()?.served(traffic).min(self.capacity),
+            Target::Cpu => layout.costs.as_ref()?.estimate(traffic).min(self.capacity),
             Target::Throughput => sum(&layout.bytes),
             Target::Latency if traffic.total > 0.0 => sum(&layout.latency) / traffic.total,
             Target::Latency | Target::LatencyP99 | Target::ErrorRate => 0.0,

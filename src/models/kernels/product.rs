@@ -63,8 +63,17 @@ vectorised! {
 }
 
 #[inline(always)]
-fn copy_panel<S: Simd, const COLUMNS: usize>(panel: &mut [S::f32s], values: &[S::f32s], width: usize) {
-    for (target, row) in panel.as_chunks_mut::<COLUMNS>().0.iter_mut().zip(values.chunks(width)) {
+fn copy_panel<S: Simd, const COLUMNS: usize>(
+    panel: &mut [S::f32s],
+    values: &[S::f32s],
+    width: usize,
+) {
+    for (target, row) in panel
+        .as_chunks_mut::<COLUMNS>()
+        .0
+        .iter_mut()
+        .zip(values.chunks(width))
+    {
         target.copy_from_slice(&row[..COLUMNS]);
     }
 }
@@ -83,7 +92,14 @@ fn tile_columns<S: Simd>(left: usize) -> usize {
 }
 
 #[inline(always)]
-fn product<S: Simd>(simd: S, sum: &mut [f32], left: Left, right: &[f32], width: usize, is_packed: bool) {
+fn product<S: Simd>(
+    simd: S,
+    sum: &mut [f32],
+    left: Left,
+    right: &[f32],
+    width: usize,
+    is_packed: bool,
+) {
     let (height, depth) = (sum.len() / width, right.len() / width);
     let (left, row_step, depth_step) = match left {
         Left::Plain(values) => (values, depth, 1),
@@ -244,7 +260,14 @@ mod tests {
             for left in [Left::Plain(&left), Left::Transposed(&turned)] {
                 let (mut fastest, mut portable) = (start.clone(), start.clone());
                 add_product(&mut fastest, left, &right, width);
-                product(pulp::Scalar::new(), &mut portable, left, &right, width, false);
+                product(
+                    pulp::Scalar::new(),
+                    &mut portable,
+                    left,
+                    &right,
+                    width,
+                    false,
+                );
                 let (mut packed, mut prepared) = (Packed::default(), start.clone());
                 packed.fill(&right, width);
                 packed.add_product(&mut prepared, left);

@@ -224,7 +224,12 @@ impl Lstm {
     /// `outputs = inputs × weights + bias`.
     fn apply(&self, dense: Dense, inputs: &[f32], outputs: &mut [f32]) {
         fill_rows(outputs, self.block(dense.bias));
-        add_product(outputs, Left::Plain(inputs), self.block(dense.weights), dense.weights.width);
+        add_product(
+            outputs,
+            Left::Plain(inputs),
+            self.block(dense.weights),
+            dense.weights.width,
+        );
     }
 }
 
@@ -241,7 +246,8 @@ impl PackedLayer {
     fn fill(&mut self, net: &Lstm, layer: usize) {
         let Layer { input, recurrent } = net.layers[layer];
         if layer > 0 {
-            self.input.fill(net.block(input.weights), input.weights.width);
+            self.input
+                .fill(net.block(input.weights), input.weights.width);
             net.block(input.bias).clone_into(&mut self.bias);
         }
         self.recurrent.fill(net.block(recurrent), recurrent.width);

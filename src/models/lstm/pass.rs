@@ -148,7 +148,9 @@ impl Pass {
                 }
             }
             if step > 0 {
-                self.layer.recurrent.add_product(gates, Left::Plain(hidden.rows(at(step - 1))));
+                self.layer
+                    .recurrent
+                    .add_product(gates, Left::Plain(hidden.rows(at(step - 1))));
                 let start = step * batch * units;
                 cells.copy_within(start - batch * units..start, start);
             }
@@ -193,15 +195,27 @@ impl Pass {
             };
             cell::backward(net.shape.cell, units, cell_step);
             self.packed_slopes.fill(gates, recurrent.width);
-            let mut go_back = |block: Block, turned: &Packed, hidden: &[f32], slopes: &mut [f32]| {
-                self.packed_slopes.add_product(&mut self.gradient[block.range()], Left::Transposed(hidden));
-                turned.add_product(slopes, Left::Plain(gates));
-            };
+            let mut go_back =
+                |block: Block, turned: &Packed, hidden: &[f32], slopes: &mut [f32]| {
+                    self.packed_slopes
+                        .add_product(&mut self.gradient[block.range()], Left::Transposed(hidden));
+                    turned.add_product(slopes, Left::Plain(gates));
+                };
             if let Some(before) = before {
-                go_back(recurrent, to_step_before, trace.hidden.rows(before.clone()), trace.hidden_slopes.rows_mut(before));
+                go_back(
+                    recurrent,
+                    to_step_before,
+                    trace.hidden.rows(before.clone()),
+                    trace.hidden_slopes.rows_mut(before),
+                );
             }
             if let Some(below) = below.last_mut() {
-                go_back(input.weights, to_layer_below, below.hidden.rows(at(step)), below.hidden_slopes.rows_mut(at(step)));
+                go_back(
+                    input.weights,
+                    to_layer_below,
+                    below.hidden.rows(at(step)),
+                    below.hidden_slopes.rows_mut(at(step)),
+                );
                 add_rows(&mut self.gradient[input.bias.range()], gates);
             }
         }

@@ -59,7 +59,9 @@ impl State {
                 layer.project(&self.layers[index - 1].1, &mut self.gates);
             }
             let (cells, hidden) = &mut self.layers[index];
-            layer.recurrent.add_product(&mut self.gates, Left::Plain(hidden));
+            layer
+                .recurrent
+                .add_product(&mut self.gates, Left::Plain(hidden));
             cell::forward(
                 net.shape.cell,
                 net.shape.hidden,
