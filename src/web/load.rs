@@ -1,6 +1,6 @@
 //! The few figures that sum up a prediction, the same on pages, in metrics and for balancers.
 
-use crate::types::{Outlook, Prediction, Score, State, Target, Timestamp};
+use crate::types::{Forecast, Outlook, Prediction, Score, State, Target, Timestamp};
 
 /// The share of its capacity at which a service counts as saturated: queues grow well before 100%.
 pub const SATURATED: f64 = 0.9;
@@ -32,12 +32,20 @@ pub fn present_demand(outlook: &Outlook, target: Target) -> Option<f64> {
     figures.reduce(f64::max)
 }
 
+/// Those of horizons that have had an outcome. Until then a band is wide, and would raise false alarms.
+pub fn tried_cpu_forecasts(prediction: &Prediction, now: Timestamp) -> impl Iterator<Item = &Forecast> {
+    let Outlook { forecasts, scores, .. } = &prediction.outlook;
+    forecasts.iter().filter(move |forecast| {
+        let is_its_score = |score: &Score| (score.target, score.horizon_seconds) == (Target::Cpu, forecast.horizon_seconds);
+        forecast.target == Target::Cpu && prediction.is_dependable(now) && scores.iter().any(is_its_score)
+    })
+}
+
 /// Zero if saturated now, else the nearest horizon whose upper forecast is, if any.
 pub fn seconds_to_saturation(prediction: &Prediction, now: Timestamp) -> Option<u32> {
     let outlook = outlook(prediction, now)?;
     let present = outlook.observed[Target::Cpu].map(|cpu| (0, cpu));
-    let ahead = outlook.forecasts.iter();
-    let ahead = ahead.filter(|f| f.target == Target::Cpu && prediction.is_dependable(now));
+    let ahead = tried_cpu_forecasts(prediction, now);
     let mut course = present
         .into_iter()
         .chain(ahead.map(|f| (f.horizon_seconds, f.quantiles.p90)));
@@ -73,6 +81,13 @@ mod tests {
         assert_eq!(seconds(0.95), Some(0));
         assert_eq!(seconds(0.72), Some(60));
         assert_eq!(seconds(0.2), None);
+    }
+
+    #[test]
+    fn a_horizon_without_an_outcome_raises_no_alarm() {
+        let mut new = prediction("a", 0.72);
+        new.outlook.scores.retain(|score| score.horizon_seconds < 60);
+        assert_eq!(seconds_to_saturation(&new, NOW), None);
     }
 
     #[test]

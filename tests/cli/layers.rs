@@ -74,7 +74,7 @@ fn a_module_imports_only_from_those_before_it() {
 
 #[test]
 fn every_module_has_a_layer() {
-    let placed = format!("{CORE} {EDGES} {DAEMONS} cli lib main");
+    let placed = format!("{CORE} {EDGES} {DAEMONS} check cli lib main");
     for entry in fs::read_dir(repository("src")).unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();

@@ -116,11 +116,7 @@ fn tiles(nodes: &[&Prediction], now: Timestamp) -> Markup {
         .filter_map(|o| o.observed[Target::Requests])
         .reduce(|a, b| a + b);
     let (used, capacity) = cpu(nodes, now);
-    let cores = format!(
-        "{} of {} cores",
-        Unit::Plain.format(used),
-        Unit::Plain.format(capacity)
-    );
+    let cores = parts::cores(Some(used), Some(capacity));
     let error = load::mean(outlooks().filter_map(load::overall_relative_error));
     html! {
         div.tiles {

@@ -150,9 +150,7 @@ fn advice(prediction: &Prediction, scale: Scale, now: Timestamp) -> Option<Strin
 fn tiles(prediction: &Prediction, outlook: &Outlook, now: Timestamp) -> Markup {
     let observed = |target| figure(Unit::of(target), outlook.observed[target]);
     let cpu = outlook.observed[Target::Cpu];
-    let reach = outlook
-        .forecast(Target::Cpu, u32::MAX)
-        .filter(|_| prediction.is_dependable(now));
+    let reach = load::tried_cpu_forecasts(prediction, now).last();
     let saturates = match (load::seconds_to_saturation(prediction, now), reach) {
         (Some(seconds), _) => {
             let (colour, when) = parts::saturation(seconds);
@@ -164,11 +162,7 @@ fn tiles(prediction: &Prediction, outlook: &Outlook, now: Timestamp) -> Markup {
         }
         (None, None) => tile("Saturates", "–", "no CPU forecast"),
     };
-    let cores = format!(
-        "{} of {} cores",
-        observed(Target::Cpu),
-        figure(Unit::Plain, outlook.capacity)
-    );
+    let cores = parts::cores(cpu, outlook.capacity);
     let unexplained = outlook
         .unexplained_cpu
         .and_then(|cpu| load::utilisation(outlook, cpu));

@@ -61,6 +61,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+pub fn cores(used: Option<f64>, capacity: Option<f64>) -> String {
+    let noun = if capacity == Some(1.0) { "core" } else { "cores" };
+    format!("{} of {} {noun}", figure(Unit::Plain, used), figure(Unit::Plain, capacity))
+}
+
 pub fn badge(colour: &str, text: &str) -> Markup {
     html! { span class={ "badge " (colour) } { (text) } }
 }
