@@ -28,6 +28,7 @@ use tonic::service::Routes;
 use crate::config::Places;
 use crate::config::aggregator::AggregatorConfig;
 use crate::daemon::{self, StateDir, Watchdog};
+use crate::integrations::keda;
 use crate::rpc::listener::Listener;
 use crate::rpc::tls::Audience;
 use crate::rpc::{Address, Filter, Hub, server};
@@ -170,6 +171,7 @@ async fn grpc_routes(fleet: &Arc<Fleet>) -> Result<Routes> {
     let routes = server::routes(fleet.hub.clone(), fleet.config.limits.subscribers).await?;
     Ok(routes
         .add_service(agents::service(fleet.clone()))
+        .add_service(keda::service(fleet.hub.clone()))
         .add_service(admin::history_service(fleet.clone()))
         .add_service(admin::models_service(fleet.clone())))
 }

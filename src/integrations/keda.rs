@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use tokio::sync::Semaphore;
+use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status};
 
 use self::proto::external_scaler_server::{ExternalScaler, ExternalScalerServer};
@@ -15,6 +16,7 @@ use self::proto::{
 };
 use crate::daemon;
 use crate::rpc::server::Replies;
+use crate::rpc::tls::Peer;
 use crate::rpc::{Filter, Hub};
 use crate::types::{Prediction, Source, State, Target, Timestamp};
 use crate::web::load;
@@ -28,9 +30,20 @@ const MAX_STREAMS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
 
 /// Add this to the gRPC routes of a daemon whose hub has group totals.
-pub fn service(hub: Hub) -> ExternalScalerServer<Scaler> {
+pub fn service(hub: Hub) -> InterceptedService<ExternalScalerServer<Scaler>, Gate> {
     let places = Arc::new(Semaphore::new(MAX_STREAMS));
-    ExternalScalerServer::new(Scaler { hub, places }).max_decoding_message_size(MAX_REQUEST_BYTES)
+    let server = ExternalScalerServer::new(Scaler { hub, places });
+    InterceptedService::new(
+        server.max_decoding_message_size(MAX_REQUEST_BYTES),
+        readers_only,
+    )
+}
+
+type Gate = fn(Request<()>) -> Result<Request<()>, Status>;
+
+fn readers_only(request: Request<()>) -> Result<Request<()>, Status> {
+    Peer::calling(&request)?.may_read()?;
+    Ok(request)
 }
 
 pub struct Scaler {
@@ -247,5 +260,21 @@ mod tests {
             let refusal = trigger(&[(key, value)]).err().unwrap();
             assert!(refusal.message().contains(key), "{refusal}");
         }
+    }
+
+    #[test]
+    fn an_agents_certificate_cannot_ask() {
+        let ask_as = |role: &str| {
+            let mut request = Request::new(());
+            let (role, name) = (role.to_owned(), "a".to_owned());
+            request
+                .extensions_mut()
+                .insert(Peer::Certified { role, name });
+            readers_only(request)
+                .map(drop)
+                .map_err(|status| status.code())
+        };
+        assert_eq!(ask_as("subscriber"), Ok(()));
+        assert_eq!(ask_as("agent"), Err(tonic::Code::PermissionDenied));
     }
 }

@@ -33,11 +33,20 @@ pub fn present_demand(outlook: &Outlook, target: Target) -> Option<f64> {
 }
 
 /// Those of horizons that have had an outcome. Until then a band is wide, and would raise false alarms.
-pub fn tried_cpu_forecasts(prediction: &Prediction, now: Timestamp) -> impl Iterator<Item = &Forecast> {
-    let Outlook { forecasts, scores, .. } = &prediction.outlook;
+pub fn tried_cpu_forecasts(
+    prediction: &Prediction,
+    now: Timestamp,
+) -> impl Iterator<Item = &Forecast> {
+    let Outlook {
+        forecasts, scores, ..
+    } = &prediction.outlook;
     forecasts.iter().filter(move |forecast| {
-        let is_its_score = |score: &Score| (score.target, score.horizon_seconds) == (Target::Cpu, forecast.horizon_seconds);
-        forecast.target == Target::Cpu && prediction.is_dependable(now) && scores.iter().any(is_its_score)
+        let is_its_score = |score: &Score| {
+            (score.target, score.horizon_seconds) == (Target::Cpu, forecast.horizon_seconds)
+        };
+        forecast.target == Target::Cpu
+            && prediction.is_dependable(now)
+            && scores.iter().any(is_its_score)
     })
 }
 
@@ -86,7 +95,9 @@ mod tests {
     #[test]
     fn a_horizon_without_an_outcome_raises_no_alarm() {
         let mut new = prediction("a", 0.72);
-        new.outlook.scores.retain(|score| score.horizon_seconds < 60);
+        new.outlook
+            .scores
+            .retain(|score| score.horizon_seconds < 60);
         assert_eq!(seconds_to_saturation(&new, NOW), None);
     }
 

@@ -62,8 +62,16 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 pub fn cores(used: Option<f64>, capacity: Option<f64>) -> String {
-    let noun = if capacity == Some(1.0) { "core" } else { "cores" };
-    format!("{} of {} {noun}", figure(Unit::Plain, used), figure(Unit::Plain, capacity))
+    let noun = if capacity == Some(1.0) {
+        "core"
+    } else {
+        "cores"
+    };
+    format!(
+        "{} of {} {noun}",
+        figure(Unit::Plain, used),
+        figure(Unit::Plain, capacity)
+    )
 }
 
 pub fn badge(colour: &str, text: &str) -> Markup {

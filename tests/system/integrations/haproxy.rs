@@ -140,5 +140,5 @@ fn weights_halve_the_tail_latency_settle_and_leave_a_drain_alone() {
     rig.command("set server tailcast/slow state drain");
     assert!(rig.agents[2].terminate().success());
     assert_eq!(rig.weights()[2], 100, "the agent's last word");
-    assert_eq!(rig.stat("slow", "status"), "DRAIN");
+    assert_eq!(rig.stat("slow", "status"), "DRAIN (agent)");
 }
