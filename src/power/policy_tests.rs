@@ -287,7 +287,7 @@ fn an_idle_machine_reaches_the_floor_and_a_forecast_peak_wakes_cores_ahead() {
         ..Input::steady(0.1)
     });
     assert_eq!(decision.reason, Reason::Growing);
-    assert!(decision.plan.capacity() > 15.0);
+    assert!(decision.plan.capacity() > 13.0);
 }
 
 #[test]

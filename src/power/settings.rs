@@ -34,8 +34,8 @@ pub struct PolicySettings {
 impl Default for PolicySettings {
     fn default() -> Self {
         Self {
-            headroom: 0.25,
-            spare_cpus: 0.5,
+            headroom: 0.12,
+            spare_cpus: 0.25,
             min_cpus: 2,
             max_cpus: None,
             min_frequency: 0.6,

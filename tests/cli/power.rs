@@ -128,7 +128,7 @@ fn cores_follow_the_forecast_and_return_when_the_agent_hangs_or_dies() {
         Process::start(&mut machine.control(&format!("--lever hotplug --http {http}")));
     controller.wait_for_output("keeping full capacity", 30);
     let agent = machine.agent(&["web"]);
-    for (load, cpus) in [(Some(0.1), 1), (Some(1.5), 3), (None, 4), (Some(0.1), 1)] {
+    for (load, cpus) in [(Some(0.1), 1), (Some(2.0), 3), (None, 4), (Some(0.1), 1)] {
         agent.send(load).unwrap();
         machine.wait_for(cpus);
         eventually("the metrics agree", 30, || {
