@@ -115,6 +115,8 @@ impl Uplink {
                         status.message()
                     );
                 }
+                // A spool that was started afresh has a new instance, which needs a new hello.
+                Err(status) if status.code() == Code::AlreadyExists => return Err(refusal(status)),
                 Err(status) => {
                     let message = format!("history stays in the spool: {}", refusal(status));
                     refusals += 1;

@@ -226,7 +226,11 @@ impl Session {
             message.expires = Some(expires.plus_seconds(-(ahead as i64)).into());
             check_clock(&self.fleet, &self.hello.node, ahead);
         } else if expires < now {
-            check_clock(&self.fleet, &self.hello.node, expires.seconds_since(now));
+            let node = &self.hello.node;
+            let message = format_args!(
+                "predictions of node {node:?} have expired when they arrive: its clock is skewed, or its network is slow; check NTP on both machines"
+            );
+            self.fleet.problems.report(format!("clock {node}"), message);
         }
     }
 }

@@ -14,6 +14,7 @@ mod training;
 pub use training::{CHILD_FLAG, run_child};
 
 use std::convert::Infallible;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -30,7 +31,7 @@ use crate::config::aggregator::AggregatorConfig;
 use crate::daemon::{self, StateDir, Watchdog};
 use crate::integrations::keda;
 use crate::rpc::listener::Listener;
-use crate::rpc::tls::Audience;
+use crate::rpc::tls::{self, Audience};
 use crate::rpc::{Address, Filter, Hub, server};
 use crate::store::Store;
 use crate::store::sqlite::Sqlite;
@@ -46,6 +47,7 @@ pub const DEFAULT_HTTP_PORT: u16 = 7451;
 pub const ADMIN_SOCKET: &str = "admin.sock";
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 const MAINTENANCE_SECONDS: u64 = 5;
+const RENEWAL_NOTICE_SECONDS: i64 = 30 * 86_400;
 
 /// What the aggregator's tasks share.
 struct Fleet {
@@ -76,7 +78,8 @@ pub struct Aggregator {
     admin: Listener,
     http: web::Server,
     metrics: Metrics,
-    _state: StateDir,
+ tls: Option<PathBuf>,
+ _state: StateDir,
     _socket_directory: Option<TempDir>,
 }
 
@@ -97,7 +100,8 @@ impl Aggregator {
         let http = places.http.unwrap_or(Address::loopback(DEFAULT_HTTP_PORT));
         let http = web::Server::bind(&http, tls, places.token_file.as_deref()).await?;
         let (socket, socket_directory) = admin_socket_path(state.path())?;
-        let admin = Listener::bind(&Address::Unix(socket), None, Audience::CertifiedGrpc).await?;
+        let admin = Listener::bind(&Address::Unix(socket.clone()), None, Audience::CertifiedGrpc).await?;
+        std::fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
 
         let fleet = Fleet {
             store: open_store(&config, &state).await?,
@@ -114,7 +118,8 @@ impl Aggregator {
             admin,
             http,
             metrics,
-            _state: state,
+            tls: places.tls,
+_state: state,
             _socket_directory: socket_directory,
         })
     }
@@ -146,6 +151,7 @@ impl Aggregator {
             ended = self.http.serve(pages) => ended,
             never = keep_hub(fleet) => match never {},
             never = maintain_store(fleet) => match never {},
+            never = watch_certificate(fleet, self.tls.as_deref()) => match never {},
             never = live::hear_replicas(fleet) => match never {},
             never = groups::manage(fleet) => match never {},
         }
@@ -228,6 +234,21 @@ async fn keep_hub(fleet: &Fleet) -> Infallible {
             .metrics
             .problems
             .set(fleet.problems.current().len() as i64);
+    }
+}
+
+/// Every node would be cut off at the same moment, years after anyone thought about it.
+async fn watch_certificate(fleet: &Fleet, directory: Option<&Path>) -> Infallible {
+    let mut ticks = every(60);
+    loop {
+        ticks.tick().await;
+        let soon = daemon::now().plus_seconds(RENEWAL_NOTICE_SECONDS);
+        if let Some(end) = directory.and_then(tls::expiry_in).filter(|&end| end < soon) {
+            let message = format_args!(
+                "the aggregator's certificate ends at {end}; renew it, and those made with it, with `tailcast certs`"
+            );
+            fleet.problems.report("certificate", message);
+        }
     }
 }
 

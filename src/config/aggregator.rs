@@ -66,8 +66,11 @@ impl AggregatorConfig {
                 history.megabytes.into(),
                 positive.clone(),
             ),
-            (
-                "limits.clock_skew_seconds",
+            ("limits.nodes", limits.nodes as f64, positive.clone()),
+("limits.services_per_node", limits.services_per_node as f64, positive.clone()),
+("limits.groups", limits.groups as f64, positive.clone()),
+("limits.subscribers", limits.subscribers as f64, positive.clone()),
+("limits.clock_skew_seconds",
                 limits.clock_skew_seconds.into(),
                 positive.clone(),
             ),

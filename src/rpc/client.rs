@@ -69,7 +69,18 @@ impl Remote {
 
 /// Transport errors wrap their cause in layers that say nothing.
 fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    anyhow!("{}", error.into().root_cause())
+    const ADVICE: [(&str, &str); 5] = [
+        ("UnknownIssuer", "the server's certificate is from another authority than ca.pem"),
+        ("UnknownCA", "our certificate is from another authority than the server's"),
+        ("CertificateExpired", "our certificate has expired; renew it with `tailcast certs`"),
+        ("not valid for name", "add this name with `tailcast certs aggregator HOST`"),
+        ("corrupt message", "the server may be running without --tls"),
+    ];
+    let cause = error.into().root_cause().to_string();
+    match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
+        Some((_, advice)) => anyhow!("{cause} ({advice})"),
+        None => anyhow!(cause),
+    }
 }
 
 /// A failed call, in the words of the server or else of the transport.

@@ -53,6 +53,11 @@ pub(super) fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
     ))
 }
 
+/// When the certificate in a TLS directory ends.
+pub fn expiry_in(directory: &Path) -> Option<Timestamp> {
+    expiry(&CertificateDer::from_pem_file(directory.join(CERTIFICATE_FILE)).ok()?)
+}
+
 #[derive(PartialEq)]
 struct Pems {
     ca: Vec<u8>,

@@ -1,5 +1,7 @@
 //! What the tests share: running the binary, owning child processes and waiting for a condition.
 
+pub mod fleet;
+
 use std::fs::File;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -122,6 +124,12 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Those that its main thread has started.
+    pub fn children(&self) -> Vec<Pid> {
+        let listed = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id())).unwrap();
+        listed.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
     }
 
     /// Stdout and stderr so far.

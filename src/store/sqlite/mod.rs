@@ -10,7 +10,7 @@ mod upkeep;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -61,7 +61,7 @@ impl Sqlite {
             )?)),
             retention,
         };
-        tokio::spawn(commit_in_groups(queue, store.history.clone()));
+        tokio::spawn(commit_in_groups(queue, Arc::downgrade(&store.history)));
         Ok(store)
     }
 
@@ -82,11 +82,11 @@ impl Sqlite {
     }
 }
 
-async fn commit_in_groups(mut queue: mpsc::Receiver<Append>, database: Arc<Mutex<Database>>) {
-    let mut waiting = Vec::new();
-    while queue.recv_many(&mut waiting, MAX_COMMIT_SHIPMENTS).await > 0 {
-        let (shipments, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        let database = database.clone();
+async fn commit_in_groups(mut queue: mpsc::Receiver<Append>, database: Weak<Mutex<Database>>) {
+ let mut waiting = Vec::new();
+    while queue.recv_many(&mut waiting, MAX_COMMIT_SHIPMENTS).await > 0 && let Some(database) = database.upgrade() {
+ let (shipments, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+        
         let commit = move || lock(&database).with(|c| history::append(c, &shipments));
         let counts = async { spawn_blocking(commit).await? }.await;
         for (index, reply) in replies.into_iter().enumerate() {

@@ -11,15 +11,6 @@ fn open(directory: &Path, retention: Retention) -> Sqlite {
     Sqlite::open(&StateDir::open(directory).unwrap(), retention).unwrap()
 }
 
-/// Waits until the store's task has let go of the directory too.
-async fn close(store: Sqlite) {
-    let history = Arc::downgrade(&store.history);
-    drop(store);
-    while history.strong_count() > 0 {
-        tokio::time::sleep(COMMIT_PAUSE).await;
-    }
-}
-
 /// About 100 kB that does not compress.
 async fn append_bulk(store: &Sqlite, sequence: u64) {
     let mut random = fastrand::Rng::with_seed(sequence);
@@ -107,7 +98,7 @@ async fn a_damaged_history_is_kept_aside_and_models_survive() {
         let store = open(directory.path(), Retention::default());
         append_bulk(&store, 1).await;
         store.put_model("shop", "1", "model".into()).await.unwrap();
-        close(store).await;
+        drop(store);
         let path = directory.path().join(HISTORY_FILE);
         let mut file = std::fs::read(&path).unwrap();
         damage(&mut file);
@@ -167,4 +158,38 @@ async fn a_newer_format_is_refused_and_left_alone() {
         "{error:#}"
     );
     assert!(path.exists());
+}
+
+#[tokio::test]
+async fn databases_of_the_first_format_open() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, packed) in [
+        (HISTORY_FILE, &include_bytes!("../../../tests/fixtures/history-v1.db.zst")[..]),
+        (MODELS_FILE, include_bytes!("../../../tests/fixtures/models-v1.db.zst")),
+    ] {
+        std::fs::write(directory.path().join(name), zstd::decode_all(packed).unwrap()).unwrap();
+    }
+    let store = open(directory.path(), Retention::default());
+
+    assert_eq!(store.append(shipment("a", [(2, vec![window(62, 3)])])).await.unwrap(), 0);
+    assert_eq!(requests(&store, "a", Resolution::Windows).await, [(61, 2), (62, 3)]);
+    assert_eq!(requests(&store, "a", Resolution::Minutes).await, [(60, 5)]);
+    assert_eq!(store.model("shop", "1").await.unwrap().unwrap(), "model");
+    assert_eq!(store.records().await.unwrap()[0].value, "record");
+}
+
+#[tokio::test]
+async fn make_fixture() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path(), Retention::default());
+    store.append(shipment("a", [(1, vec![window(61, 2)])])).await.unwrap();
+    store.maintain(now().plus_seconds(HOUR)).await.unwrap();
+    store.append(shipment("a", [(2, vec![window(62, 3)])])).await.unwrap();
+    store.put_model("shop", "1", "model".into()).await.unwrap();
+    store.swap_record(Record { group: "shop".into(), revision: 0, value: "record".into() }).await.unwrap();
+    drop(store);
+    for n in ["history", "models"] {
+        let b = std::fs::read(directory.path().join(format!("{n}.db"))).unwrap();
+        std::fs::write(format!("tests/fixtures/{n}-v1.db.zst"), zstd::encode_all(&b[..], 19).unwrap()).unwrap();
+    }
 }
