@@ -5,7 +5,7 @@ use tailcast::rpc::history::read_group;
 use tailcast::types::{Cpu, Template, TemplateCount, Timestamp, Window};
 
 use super::assert_says;
-use crate::support::fleet::{Site, Traffic, Uploader, fill_history, seal};
+use crate::support::fleet::{Site, Traffic, Uploader, fill_history, recent, seal};
 use crate::support::{eventually, failure, json, metric, stdout};
 
 /// 2027-01-01T00:00:00Z.
@@ -47,8 +47,8 @@ async fn history_is_exported_with_amendments_and_without_repeats() {
     assert_eq!(stdout(&mut history("--group blog")).lines().count(), 1);
     assert_says(failure(&mut history("--since yesterday"), 2), "an age such as 90m");
 
-    let group = read_group(&site.remote(None), None, 30).await.unwrap();
-    assert_eq!((&*group[1].0.node, &group[1].1[..]), ("web-1", &[window(60, 1, 5)][..]));
+    let group = read_group(&site.remote(None), recent("web-1", 30)).await.unwrap();
+    assert_eq!(group[0].1, [window(60, 1, 5)]);
 }
 
 #[test]

@@ -15,8 +15,14 @@ use std::process::Command;
 
 use serde_json::Value;
 use tailcast::rpc::client::Remote;
+use tailcast::rpc::history::Selection;
 
 use super::{Process, eventually, free_address, json, stdout, tailcast};
+
+/// The last so many seconds of one node's history.
+pub fn recent(node: &str, seconds: u32) -> Selection<'_> {
+    Selection { group: None, node: Some(node), most_series: 1, seconds }
+}
 
 pub struct Site {
     directory: tempfile::TempDir,
