@@ -52,7 +52,8 @@ impl Template {
             latest = Some((window.start, self.forecaster.observe(&window)));
             self.next = window.end();
             self.recent.push_back(window);
-            self.recent.drain(..self.recent.len().saturating_sub(UPLOAD_SECONDS as usize));
+            self.recent
+                .drain(..self.recent.len().saturating_sub(UPLOAD_SECONDS as usize));
         }
         if let Some((start, outlook)) = latest {
             self.prediction = message(start, outlook);
@@ -96,13 +97,19 @@ impl Run {
                 let stagger = Duration::from_millis(u64::from(number) * 37 % 1000);
                 sleep_until(self.start.0 + Duration::from_secs(second.into()) + stagger).await;
                 let sealed = self.template.borrow_mut().advance(now()).sealed.clone();
-                let outcome = if link.history.store(sealed).await.is_ok() { &self.stored } else { &self.failed };
+                let outcome = if link.history.store(sealed).await.is_ok() {
+                    &self.stored
+                } else {
+                    &self.failed
+                };
                 outcome.update(|count| count + 1);
             }
         };
         let follow = async {
             while let Ok(Some(assignment)) = link.assignments.message().await {
-                if assignment.model != *model.borrow() && fetcher.fetch(&assignment.model).await.is_ok() {
+                if assignment.model != *model.borrow()
+                    && fetcher.fetch(&assignment.model).await.is_ok()
+                {
                     model.replace(assignment.model);
                     self.models.update(|count| count + 1);
                 }

@@ -11,8 +11,13 @@ use crate::support::stdout;
 const DAY: i64 = 86_400;
 
 pub fn measure() -> Result<()> {
-    let (site, mut traffic, end) = (Site::new("training.enabled = false"), Traffic::busy(), now().floor(60));
-    let days = |from: i64, until: i64| end.plus_seconds(-from * DAY)..end.plus_seconds(-until * DAY);
+    let (site, mut traffic, end) = (
+        Site::new("training.enabled = false"),
+        Traffic::busy(),
+        now().floor(60),
+    );
+    let days =
+        |from: i64, until: i64| end.plus_seconds(-from * DAY)..end.plus_seconds(-until * DAY);
     block_on(async {
         // Only the rollups of these days would be left, so they are made as minutes.
         fill_history(&site, &mut traffic, days(35, 2), 60).await;
@@ -21,13 +26,27 @@ pub fn measure() -> Result<()> {
         println!("one day, with its rollups: {:.1} MB", one_day as f64 / 1e6);
         Ok(())
     })?;
-    println!("five weeks: {:.1} MB", site.path("state/history.db").metadata()?.len() as f64 / 1e6);
+    println!(
+        "five weeks: {:.1} MB",
+        site.path("state/history.db").metadata()?.len() as f64 / 1e6
+    );
 
     let _aggregator = site.start("");
-    for flags in ["--since 1h", "--since 48h", "--minutes --since 84h", "--minutes"] {
+    for flags in [
+        "--since 1h",
+        "--since 48h",
+        "--minutes --since 84h",
+        "--minutes",
+    ] {
         let started = Instant::now();
-        let rows = stdout(&mut site.run(&format!("history {} {flags}", site.address))).lines().count() - 1;
-        println!("history {flags}: {rows} rows in {:.2} s", started.elapsed().as_secs_f64());
+        let rows = stdout(&mut site.run(&format!("history {} {flags}", site.address)))
+            .lines()
+            .count()
+            - 1;
+        println!(
+            "history {flags}: {rows} rows in {:.2} s",
+            started.elapsed().as_secs_f64()
+        );
     }
     Ok(())
 }

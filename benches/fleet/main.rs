@@ -24,5 +24,9 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    if args.history { history::measure() } else { live::measure(args.live) }
+    if args.history {
+        history::measure()
+    } else {
+        live::measure(args.live)
+    }
 }

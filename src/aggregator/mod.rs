@@ -78,8 +78,8 @@ pub struct Aggregator {
     admin: Listener,
     http: web::Server,
     metrics: Metrics,
- tls: Option<PathBuf>,
- _state: StateDir,
+    tls: Option<PathBuf>,
+    _state: StateDir,
     _socket_directory: Option<TempDir>,
 }
 
@@ -100,7 +100,12 @@ impl Aggregator {
         let http = places.http.unwrap_or(Address::loopback(DEFAULT_HTTP_PORT));
         let http = web::Server::bind(&http, tls, places.token_file.as_deref()).await?;
         let (socket, socket_directory) = admin_socket_path(state.path())?;
-        let admin = Listener::bind(&Address::Unix(socket.clone()), None, Audience::CertifiedGrpc).await?;
+        let admin = Listener::bind(
+            &Address::Unix(socket.clone()),
+            None,
+            Audience::CertifiedGrpc,
+        )
+        .await?;
         std::fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
 
         let fleet = Fleet {
@@ -119,7 +124,7 @@ impl Aggregator {
             http,
             metrics,
             tls: places.tls,
-_state: state,
+            _state: state,
             _socket_directory: socket_directory,
         })
     }

@@ -67,10 +67,19 @@ impl AggregatorConfig {
                 positive.clone(),
             ),
             ("limits.nodes", limits.nodes as f64, positive.clone()),
-("limits.services_per_node", limits.services_per_node as f64, positive.clone()),
-("limits.groups", limits.groups as f64, positive.clone()),
-("limits.subscribers", limits.subscribers as f64, positive.clone()),
-("limits.clock_skew_seconds",
+            (
+                "limits.services_per_node",
+                limits.services_per_node as f64,
+                positive.clone(),
+            ),
+            ("limits.groups", limits.groups as f64, positive.clone()),
+            (
+                "limits.subscribers",
+                limits.subscribers as f64,
+                positive.clone(),
+            ),
+            (
+                "limits.clock_skew_seconds",
                 limits.clock_skew_seconds.into(),
                 positive.clone(),
             ),

@@ -1,18 +1,34 @@
 //! Reaching an agent or aggregator, and staying subscribed to it.
 
+use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use super::proto::predictions_client::PredictionsClient;
 use super::server::KEEPALIVE;
 use super::{Address, Filter, proto, tls};
+use crate::daemon;
 use crate::types::Prediction;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// What rustls says of a server, and what that means here.
+const ADVICE: [(&str, &str); 3] = [
+    (
+        "UnknownIssuer",
+        "its certificate is from another authority than ca.pem",
+    ),
+    (
+        "not valid for name",
+        "add this name with `tailcast certs aggregator HOST`",
+    ),
+    ("corrupt message", "it may be running without --tls"),
+];
 
 /// A daemon, or several replicas of one.
 #[derive(Clone, Debug)]
@@ -63,19 +79,36 @@ impl Remote {
             .http2_keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE);
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
-        connected.context("no answer")?.map_err(cause)
+        let channel = connected.context("no answer")?.map_err(cause)?;
+
+        // In TLS 1.3 a server judges our certificate after our side of the handshake has ended.
+        let mut health = HealthClient::new(channel.clone());
+        let answer =
+            tokio::time::timeout(KEEPALIVE, health.check(HealthCheckRequest::default())).await;
+        match answer.context("no answer")? {
+            Err(status) if status.source().is_some() => Err(self.explain_closing(address)),
+            _ => Ok(channel),
+        }
+    }
+
+    /// The transport seldom passes on the server's own reason.
+    fn explain_closing(&self, address: &Address) -> anyhow::Error {
+        let why = match (address, &self.tls) {
+            (Address::Unix(_), _) => "it may be stopping".to_owned(),
+            (_, None) => "it may need --tls DIR".to_owned(),
+            (_, Some(directory)) => match tls::expiry_in(directory) {
+                Some(end) if end < daemon::now() => {
+                    format!("our certificate expired at {end}; renew it with `tailcast certs`")
+                }
+                _ => "our certificate may be from another authority; its log will say".to_owned(),
+            },
+        };
+        anyhow!("it closed the connection: {why}")
     }
 }
 
 /// Transport errors wrap their cause in layers that say nothing.
 fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    const ADVICE: [(&str, &str); 5] = [
-        ("UnknownIssuer", "the server's certificate is from another authority than ca.pem"),
-        ("UnknownCA", "our certificate is from another authority than the server's"),
-        ("CertificateExpired", "our certificate has expired; renew it with `tailcast certs`"),
-        ("not valid for name", "add this name with `tailcast certs aggregator HOST`"),
-        ("corrupt message", "the server may be running without --tls"),
-    ];
     let cause = error.into().root_cause().to_string();
     match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
         Some((_, advice)) => anyhow!("{cause} ({advice})"),
@@ -85,7 +118,7 @@ fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
 
 /// A failed call, in the words of the server or else of the transport.
 pub fn refusal(status: tonic::Status) -> anyhow::Error {
-    match std::error::Error::source(&status) {
+    match status.source() {
         Some(_) => anyhow!("the connection failed: {}", cause(status)),
         None => anyhow!("{}", status.message()),
     }

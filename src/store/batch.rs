@@ -305,30 +305,35 @@ mod tests {
     }
 
     fn first_format_batch() -> Batch {
-        let count = |text, served, rejected| TemplateCount { template: Template::new(text), served, rejected };
+        let count = |text, served, rejected| TemplateCount {
+            template: Template::new(text),
+            served,
+            rejected,
+        };
         let mut window = Window {
             logged_seconds: 1,
             templates: vec![count("GET /", 7, 0), count("GET /items/{id}", 2, 1)],
             errors: Some(1),
             bytes: Some(4096),
-            latency: Some(Latency { sum_micros: 90_000, buckets: vec![(40, 9), (60, 1)] }),
+            latency: Some(Latency {
+                sum_micros: 90_000,
+                buckets: vec![(40, 9), (60, 1)],
+            }),
             cpu: Some(Cpu::new(0.5, 4.0, 1)),
             ..Window::unknown(Timestamp::from_seconds(1_798_761_600), 1)
         };
         window.sort_templates();
         let unknown = Window::unknown(window.end(), 1);
-        Batch { windows: vec![window.clone(), unknown], backends: vec![("10.0.0.1:80".into(), window)] }
+        Batch {
+            windows: vec![window.clone(), unknown],
+            backends: vec![("10.0.0.1:80".into(), window)],
+        }
     }
 
     #[test]
     fn a_batch_of_the_first_format_opens() {
         let sealed = include_bytes!("../../tests/fixtures/batch-v1.bin");
         assert_eq!(Batch::open(sealed).unwrap(), first_format_batch());
-    }
-
-    #[test]
-    fn make_fixture() {
-        std::fs::write("tests/fixtures/batch-v1.bin", first_format_batch().seal()).unwrap();
     }
 
     #[test]

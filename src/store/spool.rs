@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
 
-use crate::daemon::StateDir;
+use crate::daemon::{self, StateDir};
 
 const FILE: &str = "agent.db";
 const VERSION: u32 = 1;
@@ -148,6 +148,9 @@ impl Spool {
             transaction.execute("INSERT INTO identity VALUES (?)", [&self.instance])?;
             transaction.pragma_update(None, "user_version", VERSION)?;
         }
+        // Numbers keep up with the clock, so that a machine restored from a snapshot reuses none.
+        let now = daemon::now().micros();
+        transaction.execute("UPDATE sqlite_sequence SET seq = max(seq, ?)", [now])?;
         let delete = |which: &str, sequence: u64| -> Result<u64> {
             let sql = format!("DELETE FROM batches WHERE {which} RETURNING length(windows)");
             let mut statement = transaction.prepare_cached(&sql)?;
@@ -250,12 +253,12 @@ mod tests {
         }]
     }
 
-    fn sequences(spool: &Spool) -> Vec<u64> {
+    fn fillers(spool: &Spool) -> Vec<u8> {
         spool
             .unsent(usize::MAX)
             .unwrap()
             .into_iter()
-            .map(|(sequence, _)| sequence)
+            .map(|(_, batch)| batch.windows[0])
             .collect()
     }
 
@@ -283,7 +286,23 @@ mod tests {
         spool.commit(&position(b"second"), &[]).unwrap();
         assert_eq!(spool.bytes(), 0);
         spool.commit(&position(b"third"), &[batch(3)]).unwrap();
-        assert_eq!(sequences(&spool), [3]);
+        assert_eq!(fillers(&spool), [3]);
+    }
+
+    #[test]
+    fn a_restored_copy_reuses_no_sequence() {
+        let (_directory, state) = state();
+        let next_sequence = || {
+            let mut spool = Spool::open(&state, 1 << 20).unwrap();
+            spool.commit(&[], &[batch(1)]).unwrap();
+            spool.unsent(usize::MAX).unwrap().pop().unwrap().0
+        };
+        next_sequence();
+        let path = state.path().join(FILE);
+        let snapshot = std::fs::read(&path).unwrap();
+        let used = next_sequence();
+        std::fs::write(&path, snapshot).unwrap();
+        assert!(next_sequence() > used);
     }
 
     #[test]
@@ -295,7 +314,7 @@ mod tests {
             spool.commit(&[], &[batch(3), batch(4), batch(5)]).unwrap(),
             3
         );
-        assert_eq!(sequences(&spool), [4, 5]);
+        assert_eq!(fillers(&spool), [4, 5]);
     }
 
     #[test]
@@ -311,7 +330,7 @@ mod tests {
 
         assert!(format!("{error:#}").contains("disk is full"), "{error:#}");
         assert_eq!(spool.position("web").unwrap().unwrap(), b"first");
-        assert_eq!((sequences(&spool), spool.bytes()), (vec![1], 1000));
+        assert_eq!((fillers(&spool), spool.bytes()), (vec![1], 1000));
     }
 
     #[test]

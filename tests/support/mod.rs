@@ -128,8 +128,12 @@ impl Process {
 
     /// Those that its main thread has started.
     pub fn children(&self) -> Vec<Pid> {
-        let listed = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id())).unwrap();
-        listed.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
+        let listed =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id())).unwrap();
+        listed
+            .split_whitespace()
+            .filter_map(|id| Pid::from_raw(id.parse().ok()?))
+            .collect()
     }
 
     /// Stdout and stderr so far.

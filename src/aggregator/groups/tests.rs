@@ -22,9 +22,20 @@ struct Signs {
     cost_ratio: f64,
 }
 
-const WELL: Signs = Signs { live_error: 0.7, error_ratio: 1.0, unknown_share: 0.0, cost_ratio: 1.0 };
-const DEARER: Signs = Signs { cost_ratio: 2.0, ..WELL };
-const INACCURATE: Signs = Signs { live_error: 1.4, ..WELL };
+const WELL: Signs = Signs {
+    live_error: 0.7,
+    error_ratio: 1.0,
+    unknown_share: 0.0,
+    cost_ratio: 1.0,
+};
+const DEARER: Signs = Signs {
+    cost_ratio: 2.0,
+    ..WELL
+};
+const INACCURATE: Signs = Signs {
+    live_error: 1.4,
+    ..WELL
+};
 
 fn well(_: &Prediction) -> Signs {
     WELL
@@ -32,7 +43,13 @@ fn well(_: &Prediction) -> Signs {
 
 /// The signs of the nodes that run this version.
 fn under(version: &str, signs: Signs) -> impl Fn(&Prediction) -> Signs {
-    move |node| if node.model.as_deref() == Some(version) { signs } else { WELL }
+    move |node| {
+        if node.model.as_deref() == Some(version) {
+            signs
+        } else {
+            WELL
+        }
+    }
 }
 
 struct World {
@@ -50,7 +67,10 @@ struct World {
 impl World {
     fn new(nodes: usize) -> Self {
         let node = |number| {
-            let mut node = Prediction { window_seconds: 1, ..Prediction::default() };
+            let mut node = Prediction {
+                window_seconds: 1,
+                ..Prediction::default()
+            };
             node.source.node = format!("web-{number}");
             node
         };
@@ -76,15 +96,28 @@ impl World {
 
     fn start_job(&mut self) {
         let leased_until = self.now.plus_seconds(15);
-        self.group.start_job(Job { id: 7, reason: "of a test".into(), since: None, leased_until });
+        self.group.start_job(Job {
+            id: 7,
+            reason: "of a test".into(),
+            since: None,
+            leased_until,
+        });
     }
 
     fn train(&mut self, name: &str, scores: Option<(f64, f64)>) -> Vec<String> {
         self.start_job();
         let first = self.now.plus_seconds(-4 * HOUR);
-        let facts = Facts { window_seconds: 1, first, last: self.now, knows_cpu: true, scores };
+        let facts = Facts {
+            window_seconds: 1,
+            first,
+            last: self.now,
+            knows_cpu: true,
+            scores,
+        };
         self.reach = 0;
-        self.group.finish_job(7, (name, &facts), &self.config.training, self.now).unwrap()
+        self.group
+            .finish_job(7, (name, &facts), &self.config.training, self.now)
+            .unwrap()
     }
 
     /// Stops early at a need, and says after how many seconds that came.
@@ -95,22 +128,44 @@ impl World {
     fn tick(&mut self, signs: impl Fn(&Prediction) -> Signs) -> Option<Need> {
         self.now = self.now.plus_seconds(1);
         let groups = [(String::new(), Plan::of(&self.group, 0, 600))].into();
-        let plans = Plans { training: Some(self.config.training), groups };
+        let plans = Plans {
+            training: Some(self.config.training),
+            groups,
+        };
         for node in &mut self.nodes {
-            let service = proto::Service { window_seconds: node.window_seconds, ..Default::default() };
-            let model = Some(plans.assign(&node.source.node, &service).model).filter(|name| !name.is_empty());
+            let service = proto::Service {
+                window_seconds: node.window_seconds,
+                ..Default::default()
+            };
+            let model = Some(plans.assign(&node.source.node, &service).model)
+                .filter(|name| !name.is_empty());
             let kept = node.outlook.drift.filter(|_| node.model == model);
             (node.model, node.window_start) = (model, self.now);
-            let Signs { live_error, error_ratio, unknown_share, cost_ratio } = signs(node);
+            let Signs {
+                live_error,
+                error_ratio,
+                unknown_share,
+                cost_ratio,
+            } = signs(node);
             node.outlook.drift = node.model.as_ref().map(|_| Drift {
                 windows: kept.map_or(1, |drift| drift.windows + 1),
                 error_ratio: Some(error_ratio),
                 unknown_share,
                 cost_ratio: Some(cost_ratio),
             });
-            node.outlook.scores = vec![Score { target: Target::Cpu, horizon_seconds: 5, mae: live_error, last_value_mae: 1.0, coverage: 0.8 }];
+            node.outlook.scores = vec![Score {
+                target: Target::Cpu,
+                horizon_seconds: 5,
+                mae: live_error,
+                last_value_mae: 1.0,
+                coverage: 0.8,
+            }];
         }
-        let newest = self.group.versions.last().map(|version| self.running(&version.name));
+        let newest = self
+            .group
+            .versions
+            .last()
+            .map(|version| self.running(&version.name));
         self.reach = self.reach.max(newest.unwrap_or(0));
         let sight = Sight {
             now: self.now,
@@ -123,11 +178,18 @@ impl World {
     }
 
     fn running(&self, version: &str) -> usize {
-        self.nodes.iter().filter(|node| node.model.as_deref() == Some(version)).count()
+        self.nodes
+            .iter()
+            .filter(|node| node.model.as_deref() == Some(version))
+            .count()
     }
 
     fn stages(&self) -> Vec<Stage> {
-        self.group.versions.iter().map(|version| version.stage).collect()
+        self.group
+            .versions
+            .iter()
+            .map(|version| version.stage)
+            .collect()
     }
 }
 
@@ -147,9 +209,30 @@ fn the_first_model_waits_for_ten_minutes_of_history_and_goes_to_every_node() {
 fn each_sign_of_drift_retrains_once_it_has_lasted() {
     for (signs, reason, forgets) in [
         (DEARER, "cost 2.00 times", true),
-        (Signs { cost_ratio: 0.5, ..WELL }, "cost 0.50 times", true),
-        (Signs { error_ratio: 2.0, ..WELL }, "2.0 times that in validation", true),
-        (Signs { unknown_share: 0.3, ..WELL }, "30% of requests", false),
+        (
+            Signs {
+                cost_ratio: 0.5,
+                ..WELL
+            },
+            "cost 0.50 times",
+            true,
+        ),
+        (
+            Signs {
+                error_ratio: 2.0,
+                ..WELL
+            },
+            "2.0 times that in validation",
+            true,
+        ),
+        (
+            Signs {
+                unknown_share: 0.3,
+                ..WELL
+            },
+            "30% of requests",
+            false,
+        ),
     ] {
         let mut world = World::settled(3);
         let began = world.now.plus_seconds(1);
@@ -167,7 +250,13 @@ fn passing_spikes_and_one_odd_node_are_no_drift() {
         assert_eq!(world.run(300, |_| DEARER), None);
         assert_eq!(world.run(300, well), None);
     }
-    let one_lies = |node: &Prediction| if node.source.node == "web-0" { DEARER } else { WELL };
+    let one_lies = |node: &Prediction| {
+        if node.source.node == "web-0" {
+            DEARER
+        } else {
+            WELL
+        }
+    };
     assert_eq!(world.run(HOUR, one_lies), None);
 }
 
@@ -194,7 +283,10 @@ fn trainings_that_come_to_nothing_wait_ever_longer_but_an_operator_need_not() {
         world.train("no better", WORSE);
         world.run(5 * HOUR, |_| DEARER).unwrap().0
     };
-    assert_eq!([(); 6].map(|()| wait()), [900, 1800, 3600, 7200, 14_400, 14_400]);
+    assert_eq!(
+        [(); 6].map(|()| wait()),
+        [900, 1800, 3600, 7200, 14_400, 14_400]
+    );
     assert_eq!(world.reach, 0);
 
     world.train("no better", WORSE);
@@ -208,7 +300,12 @@ fn a_job_is_taken_over_once_its_lease_ends_and_its_late_result_is_refused() {
     world.start_job();
     assert_eq!(world.run(60, well).unwrap().0, 16);
     let facts = Facts::default();
-    assert!(world.group.finish_job(8, ("late", &facts), &world.config.training, world.now).is_err());
+    assert!(
+        world
+            .group
+            .finish_job(8, ("late", &facts), &world.config.training, world.now)
+            .is_err()
+    );
 }
 
 #[test]
@@ -218,7 +315,10 @@ fn a_good_model_goes_to_a_few_nodes_and_then_to_all() {
     world.run(300, well);
     assert_eq!(world.reach, 2);
     world.run(60, well);
-    assert_eq!((world.running("second"), world.stages()), (40, vec![Stage::Retired, Stage::Current]));
+    assert_eq!(
+        (world.running("second"), world.stages()),
+        (40, vec![Stage::Retired, Stage::Current])
+    );
     world.run(1800, well);
     assert_eq!(world.group.trial, None);
 }
@@ -261,10 +361,15 @@ fn a_model_whose_canary_falls_silent_is_withdrawn() {
     let mut world = World::settled(5);
     world.train("fatal", BETTER);
     world.run(2, well);
-    world.nodes.retain(|node| node.model.as_deref() != Some("fatal"));
+    world
+        .nodes
+        .retain(|node| node.model.as_deref() != Some("fatal"));
     world.reach = 0;
     world.run(1400, well);
-    assert_eq!((world.reach, world.stages()), (0, vec![Stage::Current, Stage::RolledBack]));
+    assert_eq!(
+        (world.reach, world.stages()),
+        (0, vec![Stage::Current, Stage::RolledBack])
+    );
 }
 
 #[test]
@@ -277,7 +382,10 @@ fn a_pin_holds_through_drift_and_a_rollback_returns_to_the_model_before() {
     assert_eq!(world.running("rejected"), 3);
     assert!(world.group.request_training("asked").is_err());
 
-    world.group.roll_back("asked", &world.config.training, world.now).unwrap();
+    world
+        .group
+        .roll_back("asked", &world.config.training, world.now)
+        .unwrap();
     world.tick(well);
     assert_eq!(world.running("first"), 3);
 }
@@ -293,7 +401,9 @@ fn a_node_with_other_windows_gets_no_model() {
 #[test]
 fn old_versions_are_forgotten_but_never_the_current_one() {
     let mut world = World::settled(1);
-    let forgotten: Vec<_> = (0..13).flat_map(|number| world.train(&number.to_string(), WORSE)).collect();
+    let forgotten: Vec<_> = (0..13)
+        .flat_map(|number| world.train(&number.to_string(), WORSE))
+        .collect();
     assert_eq!(forgotten, ["0", "1"]);
     assert_eq!(world.group.at(Stage::Current).unwrap().name, "first");
 }
@@ -303,14 +413,9 @@ fn a_record_of_the_first_format_opens() {
     let group = Group::from_bytes(include_bytes!("../../../tests/fixtures/group-v1.bin")).unwrap();
     assert_eq!(group.at(Stage::Current).unwrap().name, "first");
     assert_eq!(group.at(Stage::Canary).unwrap().facts.scores, BETTER);
-    let before = health::Health { error: Some(0.7), misfit: 1.0 / 1.3 };
+    let before = health::Health {
+        error: Some(0.7),
+        misfit: 1.0 / 1.3,
+    };
     assert_eq!(group.trial.unwrap().before, Some(before));
-}
-
-#[test]
-fn make_fixture() {
-    let mut world = World::settled(3);
-    world.train("second", BETTER);
-    world.run(2, well);
-    std::fs::write("tests/fixtures/group-v1.bin", world.group.to_bytes()).unwrap();
 }

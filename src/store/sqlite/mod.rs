@@ -83,10 +83,12 @@ impl Sqlite {
 }
 
 async fn commit_in_groups(mut queue: mpsc::Receiver<Append>, database: Weak<Mutex<Database>>) {
- let mut waiting = Vec::new();
-    while queue.recv_many(&mut waiting, MAX_COMMIT_SHIPMENTS).await > 0 && let Some(database) = database.upgrade() {
- let (shipments, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        
+    let mut waiting = Vec::new();
+    while queue.recv_many(&mut waiting, MAX_COMMIT_SHIPMENTS).await > 0
+        && let Some(database) = database.upgrade()
+    {
+        let (shipments, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+
         let commit = move || lock(&database).with(|c| history::append(c, &shipments));
         let counts = async { spawn_blocking(commit).await? }.await;
         for (index, reply) in replies.into_iter().enumerate() {

@@ -164,32 +164,35 @@ async fn a_newer_format_is_refused_and_left_alone() {
 async fn databases_of_the_first_format_open() {
     let directory = tempfile::tempdir().unwrap();
     for (name, packed) in [
-        (HISTORY_FILE, &include_bytes!("../../../tests/fixtures/history-v1.db.zst")[..]),
-        (MODELS_FILE, include_bytes!("../../../tests/fixtures/models-v1.db.zst")),
+        (
+            HISTORY_FILE,
+            &include_bytes!("../../../tests/fixtures/history-v1.db.zst")[..],
+        ),
+        (
+            MODELS_FILE,
+            include_bytes!("../../../tests/fixtures/models-v1.db.zst"),
+        ),
     ] {
-        std::fs::write(directory.path().join(name), zstd::decode_all(packed).unwrap()).unwrap();
+        std::fs::write(
+            directory.path().join(name),
+            zstd::decode_all(packed).unwrap(),
+        )
+        .unwrap();
     }
     let store = open(directory.path(), Retention::default());
 
-    assert_eq!(store.append(shipment("a", [(2, vec![window(62, 3)])])).await.unwrap(), 0);
-    assert_eq!(requests(&store, "a", Resolution::Windows).await, [(61, 2), (62, 3)]);
+    assert_eq!(
+        store
+            .append(shipment("a", [(2, vec![window(62, 3)])]))
+            .await
+            .unwrap(),
+        0
+    );
+    assert_eq!(
+        requests(&store, "a", Resolution::Windows).await,
+        [(61, 2), (62, 3)]
+    );
     assert_eq!(requests(&store, "a", Resolution::Minutes).await, [(60, 5)]);
     assert_eq!(store.model("shop", "1").await.unwrap().unwrap(), "model");
     assert_eq!(store.records().await.unwrap()[0].value, "record");
-}
-
-#[tokio::test]
-async fn make_fixture() {
-    let directory = tempfile::tempdir().unwrap();
-    let store = open(directory.path(), Retention::default());
-    store.append(shipment("a", [(1, vec![window(61, 2)])])).await.unwrap();
-    store.maintain(now().plus_seconds(HOUR)).await.unwrap();
-    store.append(shipment("a", [(2, vec![window(62, 3)])])).await.unwrap();
-    store.put_model("shop", "1", "model".into()).await.unwrap();
-    store.swap_record(Record { group: "shop".into(), revision: 0, value: "record".into() }).await.unwrap();
-    drop(store);
-    for n in ["history", "models"] {
-        let b = std::fs::read(directory.path().join(format!("{n}.db"))).unwrap();
-        std::fs::write(format!("tests/fixtures/{n}-v1.db.zst"), zstd::encode_all(&b[..], 19).unwrap()).unwrap();
-    }
 }

@@ -14,7 +14,11 @@ const START: i64 = 1_798_761_600;
 fn window(second: i64, logged_seconds: u32, served: u32) -> Window {
     Window {
         logged_seconds,
-        templates: vec![TemplateCount { template: Template::new("GET /"), served, rejected: 0 }],
+        templates: vec![TemplateCount {
+            template: Template::new("GET /"),
+            served,
+            rejected: 0,
+        }],
         ..Window::unknown(Timestamp::from_seconds(START + second), 1)
     }
 }
@@ -24,7 +28,10 @@ async fn history_is_exported_with_amendments_and_without_repeats() {
     let site = Site::new("");
     let _aggregator = site.start("");
     let mut uploader = Uploader::connect(&site.remote(None), "web-1").await;
-    let measured = Window { cpu: Some(Cpu::new(0.5, 4.0, 1)), ..window(0, 1, 3) };
+    let measured = Window {
+        cpu: Some(Cpu::new(0.5, 4.0, 1)),
+        ..window(0, 1, 3)
+    };
     let batch = seal(vec![measured, window(1, 0, 0), window(60, 1, 5)]);
     uploader.clone().store(batch.clone()).await.unwrap();
     uploader.store(batch).await.unwrap();
@@ -41,13 +48,29 @@ async fn history_is_exported_with_amendments_and_without_repeats() {
          1798761601,web-1,shop,,,,,,\n\
          1798761660,web-1,shop,5,,,,,\n"
     );
-    assert_eq!(metric(&site.http, "tailcast_aggregator_repeated_batches_total"), Some(1.0));
-    assert_eq!(json(&mut history("--json --since 2027-01-01T00:01Z"))["requests"], 5);
-    assert_eq!(json(&mut history("--json --minutes --node web-1 --until 1798761660"))["requests"], 7);
+    assert_eq!(
+        metric(&site.http, "tailcast_aggregator_repeated_batches_total"),
+        Some(1.0)
+    );
+    assert_eq!(
+        json(&mut history("--json --since 2027-01-01T00:01Z"))["requests"],
+        5
+    );
+    assert_eq!(
+        json(&mut history(
+            "--json --minutes --node web-1 --until 1798761660"
+        ))["requests"],
+        7
+    );
     assert_eq!(stdout(&mut history("--group blog")).lines().count(), 1);
-    assert_says(failure(&mut history("--since yesterday"), 2), "an age such as 90m");
+    assert_says(
+        failure(&mut history("--since yesterday"), 2),
+        "an age such as 90m",
+    );
 
-    let group = read_group(&site.remote(None), recent("web-1", 30)).await.unwrap();
+    let group = read_group(&site.remote(None), recent("web-1", 30))
+        .await
+        .unwrap();
     assert_eq!(group[0].1, [window(60, 1, 5)]);
 }
 
@@ -59,7 +82,9 @@ fn a_line_is_in_history_within_fifteen_seconds() {
     let _agent = Site::serve(&mut site.agent("web-1", ""));
     let stored = || {
         let rows = stdout(&mut site.run(&format!("history {}", site.address)));
-        rows.lines().filter_map(|row| row.split(',').nth(3)?.parse::<usize>().ok()).sum::<usize>()
+        rows.lines()
+            .filter_map(|row| row.split(',').nth(3)?.parse::<usize>().ok())
+            .sum::<usize>()
     };
     // A line a second, until some have met the agent's commits at every phase.
     let mut written = Vec::new();
@@ -69,7 +94,12 @@ fn a_line_is_in_history_within_fifteen_seconds() {
         std::thread::sleep(std::time::Duration::from_millis(900));
         let waited: Vec<_> = written.iter().map(Instant::elapsed).collect();
         let stored = stored();
-        assert!(waited.get(stored).is_none_or(|oldest| oldest.as_secs() < 15), "{waited:?}");
+        assert!(
+            waited
+                .get(stored)
+                .is_none_or(|oldest| oldest.as_secs() < 15),
+            "{waited:?}"
+        );
         (stored >= 9).then_some(())
     });
 }
@@ -79,7 +109,13 @@ async fn a_busy_node_costs_at_most_twenty_megabytes_a_day() {
     const MINUTES: i64 = 40;
     let site = Site::new("");
     let from = now().floor(60).plus_seconds(-60 * MINUTES);
-    let bytes = fill_history(&site, &mut Traffic::busy(), from..from.plus_seconds(60 * MINUTES), 1).await;
+    let bytes = fill_history(
+        &site,
+        &mut Traffic::busy(),
+        from..from.plus_seconds(60 * MINUTES),
+        1,
+    )
+    .await;
     let daily = bytes as f64 * 1440.0 / MINUTES as f64 / 1e6;
     assert!((5.0..=20.0).contains(&daily), "{daily} MB");
 }
@@ -90,7 +126,11 @@ async fn cut_databases_are_kept_and_reported_and_history_starts_again() {
     let mut aggregator = site.start("");
     let store = async || {
         let batch = seal(Traffic::busy().seconds(Timestamp::from_seconds(START), 100));
-        Uploader::connect(&site.remote(None), "web-1").await.store(batch).await.unwrap();
+        Uploader::connect(&site.remote(None), "web-1")
+            .await
+            .store(batch)
+            .await
+            .unwrap();
     };
     store().await;
     assert!(aggregator.terminate().success());
@@ -105,5 +145,10 @@ async fn cut_databases_are_kept_and_reported_and_history_starts_again() {
     site.expect_problem("history.db.damaged-");
     site.expect_problem("models.db.damaged-");
     store().await;
-    assert_eq!(stdout(&mut site.run(&format!("history {}", site.address))).lines().count(), 101);
+    assert_eq!(
+        stdout(&mut site.run(&format!("history {}", site.address)))
+            .lines()
+            .count(),
+        101
+    );
 }

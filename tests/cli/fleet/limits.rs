@@ -11,18 +11,29 @@ use crate::support::{Process, failure, json};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn each_count_has_a_limit_whose_refusal_names_its_key() {
-    let site = Site::new("limits = { nodes = 2, services_per_node = 2, groups = 1, subscribers = 1 }");
+    let site =
+        Site::new("limits = { nodes = 2, services_per_node = 2, groups = 1, subscribers = 1 }");
     let _aggregator = site.start("");
     let remote = site.remote(None);
     let first = Link::open(&remote, "web-1").await.unwrap();
     let refusal = async |node, services: &[(&str, &str)]| {
-        let service = |&(name, group): &(&str, &str)| proto::Service { name: name.into(), group: group.into(), window_seconds: 1 };
-        let hello = proto::Hello { services: services.iter().map(service).collect(), ..Link::hello(node) };
+        let service = |&(name, group): &(&str, &str)| proto::Service {
+            name: name.into(),
+            group: group.into(),
+            window_seconds: 1,
+        };
+        let hello = proto::Hello {
+            services: services.iter().map(service).collect(),
+            ..Link::hello(node)
+        };
         let refusal = Link::greet(&remote, hello).await.err().unwrap();
         assert_eq!(refusal.code(), Code::ResourceExhausted);
         refusal
     };
-    assert_says(refusal("web-2", &[("a", "shop"), ("b", "shop"), ("c", "shop")]).await, "limits.services_per_node");
+    assert_says(
+        refusal("web-2", &[("a", "shop"), ("b", "shop"), ("c", "shop")]).await,
+        "limits.services_per_node",
+    );
     assert_says(refusal("web-2", &[("a", "blog")]).await, "limits.groups");
     let _second = Link::open(&remote, "web-3").await.unwrap();
     assert_says(refusal("web-4", &[("a", "shop")]).await, "limits.nodes");
@@ -44,9 +55,21 @@ async fn what_is_too_large_or_damaged_is_refused_and_the_rest_is_stored() {
     let inflating = zstd::encode_all(&vec![0; MAX_UNPACKED_BYTES + 1][..], 1).unwrap();
     for (sealed, code, why) in [
         (vec![1; 5 << 20], Code::OutOfRange, "too large"),
-        ([&good[..1], &inflating].concat(), Code::InvalidArgument, "more than 16 MiB"),
-        (good[..good.len() - 1].to_vec(), Code::InvalidArgument, "damaged"),
-        ([&[9], &good[1..]].concat(), Code::FailedPrecondition, "upgrade"),
+        (
+            [&good[..1], &inflating].concat(),
+            Code::InvalidArgument,
+            "more than 16 MiB",
+        ),
+        (
+            good[..good.len() - 1].to_vec(),
+            Code::InvalidArgument,
+            "damaged",
+        ),
+        (
+            [&[9], &good[1..]].concat(),
+            Code::FailedPrecondition,
+            "upgrade",
+        ),
     ] {
         let refusal = link.history.store(sealed).await.unwrap_err();
         assert_eq!(refusal.code(), code);
@@ -58,7 +81,13 @@ async fn what_is_too_large_or_damaged_is_refused_and_the_rest_is_stored() {
     huge.cpu_scope = "x".repeat(200_000);
     link.live.publish(huge).await;
     assert_says(link.refusal().await, "more than 128 KiB");
-    assert_says(Link::open(&site.remote(None), "web\n1").await.err().unwrap(), "no control characters");
+    assert_says(
+        Link::open(&site.remote(None), "web\n1")
+            .await
+            .err()
+            .unwrap(),
+        "no control characters",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -90,7 +119,10 @@ async fn a_copy_of_a_running_agents_state_is_reported() {
 async fn a_skewed_clock_is_reported_and_keeps_no_prediction_alive() {
     let site = Site::new("");
     let _aggregator = site.start("");
-    let greeting = proto::Hello { sent_at: Some(now().plus_seconds(600).into()), ..Link::hello("greets") };
+    let greeting = proto::Hello {
+        sent_at: Some(now().plus_seconds(600).into()),
+        ..Link::hello("greets")
+    };
     let _link = Link::greet(&site.remote(None), greeting).await.unwrap();
     site.expect_problem("s ahead");
 
@@ -102,7 +134,9 @@ async fn a_skewed_clock_is_reported_and_keeps_no_prediction_alive() {
         link.live.publish(prediction).await;
         site.expect_problem(node);
         let watch = format!("watch {} --node {node} --json --count 1", site.address);
-        crate::support::eventually("it is stale", 30, || (json(&mut site.run(&watch))["state"] == "stale").then_some(()));
+        crate::support::eventually("it is stale", 30, || {
+            (json(&mut site.run(&watch))["state"] == "stale").then_some(())
+        });
     }
 }
 
@@ -118,7 +152,10 @@ fn a_state_directory_serves_one_aggregator_at_a_time() {
 fn a_bad_config_is_named() {
     for (config, named) in [
         ("history.megabites = 1", "megabites"),
-        ("rollout.canary_share = 1.0", "aggregator.rollout.canary_share is 1"),
+        (
+            "rollout.canary_share = 1.0",
+            "aggregator.rollout.canary_share is 1",
+        ),
         ("limits.nodes = 0", "aggregator.limits.nodes is 0"),
         ("tls = 'nowhere'", "nowhere/ca.pem"),
     ] {

@@ -5,7 +5,10 @@ use tailcast::types::{Prediction, State, Target};
 use super::observing;
 use crate::support::fleet::{Link, Site};
 
-async fn next_where(subscriber: &mut Subscriber, holds: impl Fn(&Prediction) -> bool) -> Prediction {
+async fn next_where(
+    subscriber: &mut Subscriber,
+    holds: impl Fn(&Prediction) -> bool,
+) -> Prediction {
     let search = async {
         loop {
             if let Some(found) = Some(subscriber.next().await.unwrap()).filter(&holds) {
@@ -13,7 +16,9 @@ async fn next_where(subscriber: &mut Subscriber, holds: impl Fn(&Prediction) -> 
             }
         }
     };
-    tokio::time::timeout(std::time::Duration::from_secs(60), search).await.unwrap()
+    tokio::time::timeout(std::time::Duration::from_secs(60), search)
+        .await
+        .unwrap()
 }
 
 fn cpu(prediction: &Prediction) -> Option<f64> {
@@ -34,11 +39,20 @@ async fn nodes_and_their_total_come_at_once_and_turn_stale_when_silent() {
     let total = next_where(&mut early, |one| cpu(one) == Some(3.0)).await;
     assert_eq!((&*total.source.node, &*total.source.group), ("", "shop"));
 
-    let mut late = subscribe(site.remote(None), Filter { nodes: vec!["web-2".into()], ..Filter::default() });
+    let mut late = subscribe(
+        site.remote(None),
+        Filter {
+            nodes: vec!["web-2".into()],
+            ..Filter::default()
+        },
+    );
     assert_eq!(cpu(&late.next().await.unwrap()), Some(2.0));
     let silent = late.next().await.unwrap();
     assert_eq!((silent.state, cpu(&silent)), (State::Stale, None));
-    next_where(&mut early, |one| one.source.node.is_empty() && one.state == State::Stale).await;
+    next_where(&mut early, |one| {
+        one.source.node.is_empty() && one.state == State::Stale
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -47,13 +61,19 @@ async fn a_subscriber_that_stops_reading_delays_no_other_and_resumes_at_the_newe
     let site = Site::new("");
     let _aggregator = site.start("");
     let link = Link::open(&site.remote(None), "web-1").await.unwrap();
-    let [mut quick, mut stalled] = [(); 2].map(|()| subscribe(site.remote(None), Filter::default()));
+    let [mut quick, mut stalled] =
+        [(); 2].map(|()| subscribe(site.remote(None), Filter::default()));
     link.live.publish(observing(0.0)).await;
     stalled.next().await.unwrap();
 
     // Together they are far more than a connection's buffers hold.
     for number in (1..=SENT).map(f64::from) {
-        link.live.publish(proto::Prediction { cpu_scope: "x".repeat(50_000), ..observing(number) }).await;
+        link.live
+            .publish(proto::Prediction {
+                cpu_scope: "x".repeat(50_000),
+                ..observing(number)
+            })
+            .await;
         next_where(&mut quick, |one| cpu(one) == Some(number)).await;
     }
 

@@ -40,24 +40,49 @@ impl Link {
     }
 
     pub fn hello(node: &str) -> proto::Hello {
-        let service = proto::Service { name: GROUP.into(), group: GROUP.into(), window_seconds: 1 };
-        proto::Hello { node: node.into(), instance: "simulated".into(), sent_at: Some(now().into()), services: vec![service] }
+        let service = proto::Service {
+            name: GROUP.into(),
+            group: GROUP.into(),
+            window_seconds: 1,
+        };
+        proto::Hello {
+            node: node.into(),
+            instance: "simulated".into(),
+            sent_at: Some(now().into()),
+            services: vec![service],
+        }
     }
 
     pub async fn greet(remote: &Remote, hello: proto::Hello) -> tonic::Result<Self> {
         let mut history = Uploader::connect(remote, &hello.node).await;
         history.instance = hello.instance.clone();
         let (requests, queue) = mpsc::channel(1);
-        let live = Publisher { node: hello.node.clone(), requests };
+        let live = Publisher {
+            node: hello.node.clone(),
+            requests,
+        };
         live.send(Message::Hello(hello)).await;
-        let assignments = history.client.report(ReceiverStream::new(queue)).await?.into_inner();
-        Ok(Self { live, history, assignments })
+        let assignments = history
+            .client
+            .report(ReceiverStream::new(queue))
+            .await?
+            .into_inner();
+        Ok(Self {
+            live,
+            history,
+            assignments,
+        })
     }
 
     /// Waits until the aggregator ends the report.
     pub async fn refusal(&mut self) -> tonic::Status {
         loop {
-            if let Err(status) = self.assignments.message().await.map(|next| next.expect("a refusal comes")) {
+            if let Err(status) = self
+                .assignments
+                .message()
+                .await
+                .map(|next| next.expect("a refusal comes"))
+            {
                 return status;
             }
         }
@@ -75,25 +100,47 @@ impl Publisher {
 
     /// If the report has ended, `assignments` says why.
     async fn send(&self, message: Message) {
-        self.requests.send(ReportRequest { message: Some(message) }).await.ok();
+        self.requests
+            .send(ReportRequest {
+                message: Some(message),
+            })
+            .await
+            .ok();
     }
 }
 
 impl Uploader {
     pub async fn connect(remote: &Remote, node: &str) -> Self {
         let client = FleetClient::new(remote.connect().await.unwrap());
-        Self { client, node: node.into(), instance: "simulated".into(), sequence: 0 }
+        Self {
+            client,
+            node: node.into(),
+            instance: "simulated".into(),
+            sequence: 0,
+        }
     }
 
     pub async fn store(&mut self, windows: Vec<u8>) -> tonic::Result<()> {
         self.sequence += 1;
-        let batch = proto::SealedBatch { service: GROUP.into(), group: GROUP.into(), sequence: self.sequence, windows };
-        let request = proto::StoreRequest { node: self.node.clone(), instance: self.instance.clone(), batches: vec![batch] };
+        let batch = proto::SealedBatch {
+            service: GROUP.into(),
+            group: GROUP.into(),
+            sequence: self.sequence,
+            windows,
+        };
+        let request = proto::StoreRequest {
+            node: self.node.clone(),
+            instance: self.instance.clone(),
+            batches: vec![batch],
+        };
         self.client.store(request).await.map(drop)
     }
 
     pub async fn fetch(&mut self, version: &str) -> tonic::Result<Vec<u8>> {
-        let request = proto::FetchModelRequest { group: GROUP.into(), version: version.into() };
+        let request = proto::FetchModelRequest {
+            group: GROUP.into(),
+            version: version.into(),
+        };
         let mut chunks = self.client.fetch_model(request).await?.into_inner();
         let mut file = Vec::new();
         while let Some(chunk) = chunks.message().await? {
@@ -104,13 +151,21 @@ impl Uploader {
 }
 
 pub fn seal(windows: Vec<Window>) -> Vec<u8> {
-    Batch { windows, backends: Vec::new() }.seal()
+    Batch {
+        windows,
+        backends: Vec::new(),
+    }
+    .seal()
 }
 
 /// A dependable prediction of no node in particular, which holds for five seconds from now.
 pub fn message(window_start: Timestamp, outlook: Outlook) -> proto::Prediction {
     let prediction = Prediction {
-        source: Source { service: GROUP.into(), group: GROUP.into(), ..Source::default() },
+        source: Source {
+            service: GROUP.into(),
+            group: GROUP.into(),
+            ..Source::default()
+        },
         window_start,
         window_seconds: 1,
         expires: now().plus_seconds(5),

@@ -21,7 +21,12 @@ use super::{Process, eventually, free_address, json, stdout, tailcast};
 
 /// The last so many seconds of one node's history.
 pub fn recent(node: &str, seconds: u32) -> Selection<'_> {
-    Selection { group: None, node: Some(node), most_series: 1, seconds }
+    Selection {
+        group: None,
+        node: Some(node),
+        most_series: 1,
+        seconds,
+    }
 }
 
 pub struct Site {
@@ -33,7 +38,11 @@ pub struct Site {
 impl Site {
     /// `config` is the inside of the `[aggregator]` table.
     pub fn new(config: &str) -> Self {
-        let site = Self { directory: tempfile::tempdir().unwrap(), address: free_address(), http: free_address() };
+        let site = Self {
+            directory: tempfile::tempdir().unwrap(),
+            address: free_address(),
+            http: free_address(),
+        };
         std::fs::write(site.path("config.toml"), format!("[aggregator]\n{config}")).unwrap();
         site
     }
@@ -49,7 +58,9 @@ impl Site {
     /// `tailcast` in the site's directory, with arguments that hold no spaces.
     pub fn run(&self, arguments: &str) -> Command {
         let mut command = tailcast();
-        command.current_dir(self.directory.path()).args(arguments.split_whitespace());
+        command
+            .current_dir(self.directory.path())
+            .args(arguments.split_whitespace());
         command
     }
 
@@ -83,10 +94,15 @@ impl Site {
     pub fn log(&self, node: &str, requests: impl IntoIterator<Item = (jiff::Timestamp, u64)>) {
         let line = |(time, bytes): (jiff::Timestamp, u64)| {
             let time = time.strftime("%d/%b/%Y:%H:%M:%S +0000");
-            format!("192.0.2.1 - - [{time}] \"GET /items/{bytes} HTTP/1.1\" 200 {bytes} \"-\" \"curl\" 0.010 0.010\n")
+            format!(
+                "192.0.2.1 - - [{time}] \"GET /items/{bytes} HTTP/1.1\" 200 {bytes} \"-\" \"curl\" 0.010 0.010\n"
+            )
         };
         let text: String = requests.into_iter().map(line).collect();
-        let file = File::options().append(true).create(true).open(self.path(&format!("{node}.log")));
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(self.path(&format!("{node}.log")));
         file.unwrap().write_all(text.as_bytes()).unwrap();
     }
 
@@ -113,7 +129,9 @@ impl Site {
     #[track_caller]
     pub fn expect_problem(&self, text: &str) {
         let is_listed = || self.models("list")["problems"].to_string().contains(text);
-        eventually(&format!("a problem says {text:?}"), 60, || is_listed().then_some(()));
+        eventually(&format!("a problem says {text:?}"), 60, || {
+            is_listed().then_some(())
+        });
     }
 
     /// The newest prediction of the agent's own listener.

@@ -30,7 +30,10 @@ impl Traffic {
             per_second: per_second / f64::from(rank) / harmonic,
             cpu_seconds: USUAL_CORES / per_second * [0.3, 1.0, 2.0][rank as usize % 3],
         };
-        Self { random: Rng::with_seed(seed), routes: (1..=routes).map(route).collect() }
+        Self {
+            random: Rng::with_seed(seed),
+            routes: (1..=routes).map(route).collect(),
+        }
     }
 
     /// What the figures for history call a busy node.
@@ -39,19 +42,28 @@ impl Traffic {
     }
 
     pub fn seconds(&mut self, from: Timestamp, count: i64) -> Vec<Window> {
-        (0..count).map(|second| self.window(from.plus_seconds(second), 1)).collect()
+        (0..count)
+            .map(|second| self.window(from.plus_seconds(second), 1))
+            .collect()
     }
 
     pub fn window(&mut self, start: Timestamp, seconds: u32) -> Window {
         let (random, width) = (&mut self.random, f64::from(seconds));
         let level = 1.0 + 0.4 * (start.seconds() as f64 / 40.0 * TAU).sin();
-        let mut window = Window { logged_seconds: seconds, ..Window::unknown(start, seconds) };
+        let mut window = Window {
+            logged_seconds: seconds,
+            ..Window::unknown(start, seconds)
+        };
         let mut used = 0.1 + 0.02 * normal(random);
         for route in &self.routes {
             let served = poisson(random, route.per_second * level * width);
             used += f64::from(served) * route.cpu_seconds / width;
             if served > 0 {
-                window.templates.push(TemplateCount { template: route.template.clone(), served, rejected: 0 });
+                window.templates.push(TemplateCount {
+                    template: route.template.clone(),
+                    served,
+                    rejected: 0,
+                });
             }
         }
         window.sort_templates();
@@ -73,8 +85,14 @@ fn latency(random: &mut Rng, requests: f64) -> Latency {
         let share = (-0.5 * distance * distance).exp() / SPREAD_BUCKETS / TAU.sqrt();
         (bucket, poisson(random, requests * share))
     };
-    let buckets = (middle - 24..=middle + 24).map(bucket).filter(|&(_, count)| count > 0).collect();
-    Latency { buckets, sum_micros: (requests * (33_000.0 + 1000.0 * normal(random))) as u64 }
+    let buckets = (middle - 24..=middle + 24)
+        .map(bucket)
+        .filter(|&(_, count)| count > 0)
+        .collect();
+    Latency {
+        buckets,
+        sum_micros: (requests * (33_000.0 + 1000.0 * normal(random))) as u64,
+    }
 }
 
 fn normal(random: &mut Rng) -> f64 {

@@ -35,10 +35,15 @@ fn under_load(site: &Site, meanwhile: impl FnOnce() + Send) -> Tally {
 
 #[track_caller]
 fn expect_history(site: &Site, logged: Tally) -> Vec<Window> {
-    let remote = Remote { addresses: vec![site.socket("aggregator").parse().unwrap()], tls: None };
+    let remote = Remote {
+        addresses: vec![site.socket("aggregator").parse().unwrap()],
+        tls: None,
+    };
     let ended = tailcast::daemon::now();
     let windows = eventually("history has passed the last line", 60, || {
-        let (_, windows) = block_on(read_group(&remote, recent(NODE, u32::MAX))).ok()?.pop()?;
+        let (_, windows) = block_on(read_group(&remote, recent(NODE, u32::MAX)))
+            .ok()?
+            .pop()?;
         (windows.last()?.start > ended).then_some(windows)
     });
     let bytes = windows.iter().filter_map(|window| window.bytes).sum();
@@ -64,11 +69,18 @@ fn watch_agent(site: &Site) -> Process {
 #[track_caller]
 fn assert_never_paused(watcher: &Process) {
     let output = watcher.output();
-    let predictions = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let predictions = output
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let forecasting = predictions.filter(|prediction| prediction["forecasts"][0].is_object());
-    let mut starts: Vec<_> = forecasting.map(|prediction| prediction["window_start"].as_i64().unwrap()).collect();
+    let mut starts: Vec<_> = forecasting
+        .map(|prediction| prediction["window_start"].as_i64().unwrap())
+        .collect();
     starts.push(tailcast::daemon::now().seconds() - 3);
-    assert!(starts.len() > 10 && starts.windows(2).all(|pair| pair[1] - pair[0] <= 2), "{starts:?}");
+    assert!(
+        starts.len() > 10 && starts.windows(2).all(|pair| pair[1] - pair[0] <= 2),
+        "{starts:?}"
+    );
 }
 
 #[test]
@@ -101,7 +113,8 @@ fn a_hundred_kills_neither_lose_nor_double_a_line() {
 #[test]
 #[ignore = "needs namespaces and iproute2"]
 fn forecasts_go_on_through_a_partition_and_history_is_whole_afterwards() {
-    let seconds = std::env::var("TAILCAST_PARTITION_SECONDS").map_or(30, |text| text.parse().unwrap());
+    let seconds =
+        std::env::var("TAILCAST_PARTITION_SECONDS").map_or(30, |text| text.parse().unwrap());
     let mut site = site();
     site.address = "192.0.2.1:7450".into();
     site.certify(&["aggregator 192.0.2.1", "agent web-1"]);
@@ -125,9 +138,20 @@ fn forecasts_go_on_through_a_partition_and_history_is_whole_afterwards() {
 
     let windows = expect_history(&site, logged);
     assert!(windows.len() as u64 > seconds);
-    assert!(windows.windows(2).all(|pair| pair[0].end() == pair[1].start));
+    assert!(
+        windows
+            .windows(2)
+            .all(|pair| pair[0].end() == pair[1].start)
+    );
     assert_never_paused(&watcher);
-    assert!(!from_afar.output().lines().last().unwrap().contains("\"stale\""));
+    assert!(
+        !from_afar
+            .output()
+            .lines()
+            .last()
+            .unwrap()
+            .contains("\"stale\"")
+    );
 }
 
 #[test]
@@ -140,7 +164,9 @@ fn full_disks_are_reported_while_forecasting_goes_on_and_nothing_is_lost() {
     let inside = Namespace::new();
     let [central, local] = ["state", NODE].map(|name| site.path(name).display().to_string());
     for disk in [&central, &local] {
-        inside.run(&format!("mkdir {disk} && mount -t tmpfs -o size=4m tmpfs {disk}"));
+        inside.run(&format!(
+            "mkdir {disk} && mount -t tmpfs -o size=4m tmpfs {disk}"
+        ));
     }
     let start = || Site::serve(&mut inside.enter(&site.aggregator("")));
     let mut aggregator = start();

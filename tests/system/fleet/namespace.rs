@@ -15,9 +15,14 @@ impl Namespace {
     /// Another, joined to this one by a link named `wire`, with these addresses at its two ends.
     pub fn neighbour(&self, ours: &str, theirs: &str) -> Self {
         let other = Self::held_by(&mut self.enter(&Command::new("unshare")));
-        self.run(&format!("ip link add name wire type veth peer name wire netns {}", other.0.id()));
+        self.run(&format!(
+            "ip link add name wire type veth peer name wire netns {}",
+            other.0.id()
+        ));
         for (end, address) in [(self, ours), (&other, theirs)] {
-            end.run(&format!("ip address add {address}/24 dev wire && ip link set wire up"));
+            end.run(&format!(
+                "ip address add {address}/24 dev wire && ip link set wire up"
+            ));
         }
         other
     }

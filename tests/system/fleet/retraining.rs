@@ -47,15 +47,29 @@ impl Fleet {
         let mut nodes = Vec::new();
         for number in 0..NODES {
             nodes.push(Node {
-                link: Link::open(&site.remote(None), &format!("web-{number}")).await.unwrap(),
+                link: Link::open(&site.remote(None), &format!("web-{number}"))
+                    .await
+                    .unwrap(),
                 traffic: Traffic::new(number as u64, 6, 100.0),
                 forecaster: Forecaster::new(1),
             });
         }
         let clock = now().floor(1).plus_seconds(-86_400);
-        let mut fleet = Self { nodes, clock, falsehood: 1.0, reach: BTreeMap::new(), estimate_errors: Vec::new(), aggregator, site };
+        let mut fleet = Self {
+            nodes,
+            clock,
+            falsehood: 1.0,
+            reach: BTreeMap::new(),
+            estimate_errors: Vec::new(),
+            aggregator,
+            site,
+        };
         fleet.advance(590).await;
-        fleet.run_until("every node has a model", |fleet| fleet.reach.values().eq([&NODES])).await;
+        fleet
+            .run_until("every node has a model", |fleet| {
+                fleet.reach.values().eq([&NODES])
+            })
+            .await;
         fleet.advance(200).await;
         fleet
     }
@@ -68,8 +82,11 @@ impl Fleet {
             let mut outlook = Outlook::default();
             for window in &windows {
                 outlook = node.forecaster.observe(window);
-                let cpu = outlook.estimate[Target::Cpu].zip(outlook.observed[Target::Cpu]).filter(|_| number == 0);
-                self.estimate_errors.extend(cpu.map(|(estimate, observed)| (estimate - observed).abs()));
+                let cpu = outlook.estimate[Target::Cpu]
+                    .zip(outlook.observed[Target::Cpu])
+                    .filter(|_| number == 0);
+                self.estimate_errors
+                    .extend(cpu.map(|(estimate, observed)| (estimate - observed).abs()));
             }
             let mut prediction = message(self.clock.plus_seconds(seconds - 1), outlook);
             if let Some(model) = node.forecaster.model() {
@@ -81,7 +98,11 @@ impl Fleet {
                 window.cpu.as_mut().unwrap().used *= self.falsehood;
                 window
             };
-            node.link.history.store(seal(windows.into_iter().map(falsify).collect())).await.unwrap();
+            node.link
+                .history
+                .store(seal(windows.into_iter().map(falsify).collect()))
+                .await
+                .unwrap();
         }
         for (version, nodes) in running {
             let reach = self.reach.entry(version).or_default();
@@ -93,10 +114,14 @@ impl Fleet {
     async fn run_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
         let started = Instant::now();
         while !holds(self) {
-            assert!(started.elapsed().as_secs() < 180, "timed out waiting until {what}");
+            assert!(
+                started.elapsed().as_secs() < 180,
+                "timed out waiting until {what}"
+            );
             // Training would take a far smaller share of real time.
             let is_training = !self.aggregator.children().is_empty();
-            self.advance(if is_training { 1 } else { STEP_SECONDS }).await;
+            self.advance(if is_training { 1 } else { STEP_SECONDS })
+                .await;
             tokio::time::sleep(STEP_PAUSE).await;
         }
     }
@@ -121,7 +146,8 @@ impl Node {
             let version = assignment.unwrap().unwrap().model;
             if !version.is_empty() {
                 let file = self.link.history.fetch(&version).await.unwrap();
-                self.forecaster.set_model(Some(Arc::new(Model::from_bytes(&file).unwrap())));
+                self.forecaster
+                    .set_model(Some(Arc::new(Model::from_bytes(&file).unwrap())));
             }
         }
     }
@@ -136,12 +162,23 @@ async fn a_route_that_becomes_five_times_dearer_brings_a_better_model_unasked() 
     }
     let (changed, outdated) = (fleet.clock, fleet.recent_estimate_error().await);
 
-    let has_spread = |fleet: &Fleet| fleet.reach.values().filter(|&&nodes| nodes == NODES).count() == 2;
-    fleet.run_until("every node has a second model", has_spread).await;
+    let has_spread = |fleet: &Fleet| {
+        fleet
+            .reach
+            .values()
+            .filter(|&&nodes| nodes == NODES)
+            .count()
+            == 2
+    };
+    fleet
+        .run_until("every node has a second model", has_spread)
+        .await;
 
     let (second, after) = (fleet.second(), fleet.clock.seconds_since(changed));
     let renewed = fleet.recent_estimate_error().await;
-    println!("after {after} s, the CPU estimate's error fell from {outdated:.3} to {renewed:.3}: {second}");
+    println!(
+        "after {after} s, the CPU estimate's error fell from {outdated:.3} to {renewed:.3}: {second}"
+    );
     assert!(second["reason"].as_str().unwrap().contains("drift"));
     assert_eq!(second["stage"], "current");
     assert!(renewed < outdated / 3.0);
@@ -157,7 +194,11 @@ async fn a_model_of_false_history_is_stopped_at_the_gate() {
     fleet.advance(900).await;
 
     fleet.site.models("retrain");
-    fleet.run_until("it is rejected", |fleet| fleet.aggregator.output().contains("is rejected")).await;
+    fleet
+        .run_until("it is rejected", |fleet| {
+            fleet.aggregator.output().contains("is rejected")
+        })
+        .await;
 
     assert_eq!(fleet.second()["stage"], "rejected");
     assert_eq!(fleet.reach.len(), 1);
@@ -171,7 +212,11 @@ async fn a_bad_model_that_fools_the_gate_gets_no_further_than_its_canary() {
     fleet.advance(4000).await;
 
     fleet.site.models("retrain");
-    fleet.run_until("it is rolled back", |fleet| fleet.aggregator.output().contains("rolled back")).await;
+    fleet
+        .run_until("it is rolled back", |fleet| {
+            fleet.aggregator.output().contains("rolled back")
+        })
+        .await;
 
     let second = fleet.second();
     println!("{second}");
@@ -179,5 +224,9 @@ async fn a_bad_model_that_fools_the_gate_gets_no_further_than_its_canary() {
     let bad = second["version"].as_str().unwrap();
     assert_eq!(fleet.reach[bad], 1);
     let runs_it = |node: &Node| node.forecaster.model().unwrap().version() == bad;
-    fleet.run_until("the canary has the first model again", |fleet| !fleet.nodes.iter().any(runs_it)).await;
+    fleet
+        .run_until("the canary has the first model again", |fleet| {
+            !fleet.nodes.iter().any(runs_it)
+        })
+        .await;
 }
