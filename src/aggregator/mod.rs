@@ -165,7 +165,7 @@ impl Aggregator {
 
 async fn open_store(config: &AggregatorConfig, state: &StateDir) -> Result<Arc<dyn Store>> {
     if config.nats.urls.is_empty() {
-        return Ok(Arc::new(Sqlite::open(state, config.history)?));
+        return Ok(Arc::new(Sqlite::open(state, config.history.unwrap_or_default())?));
     }
     cfg_select! {
         feature = "nats" => {
@@ -274,9 +274,9 @@ async fn maintain_store(fleet: &Fleet) -> Infallible {
         fleet.metrics.history_bytes.set(usage.bytes as i64);
         fleet.metrics.evicted_blocks.inc_by(usage.evicted_blocks);
         if usage.evicted_blocks > 0 {
-            let limit = fleet.config.history.megabytes;
+            let megabytes = usage.bytes.div_ceil(1_000_000);
             let message = format_args!(
-                "history has reached {limit} MB, so the oldest is dropped early; raise aggregator.history.megabytes"
+                "history has reached {megabytes} MB, so the oldest is dropped early; raise aggregator.history.megabytes"
             );
             fleet.problems.report("size", message);
         }

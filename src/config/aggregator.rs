@@ -21,7 +21,8 @@ pub struct AggregatorConfig {
     pub tls: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub nats: NatsConfig,
-    pub history: Retention,
+    /// `None` leaves the retention of replicas as it is.
+    pub history: Option<Retention>,
     pub limits: Limits,
     pub training: TrainingConfig,
     pub drift: DriftConfig,
@@ -49,6 +50,7 @@ impl AggregatorConfig {
             rollout,
             ..
         } = self;
+        let history = history.unwrap_or_default();
         let (ratio, positive) = (1.01..=1e6, 1.0..=1e9);
         let ranges = [
             (

@@ -159,3 +159,50 @@ pub struct Link {
     pub earlier: Option<Pointer>,
     pub block: Stored,
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::store::batch::Batch;
+    use crate::store::suite::{series, window};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_name_is_one_plain_token(name in "[.*> \\t\\PC]{0,40}") {
+            let token = token(&name);
+            prop_assert!(token.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)));
+            prop_assert_eq!(name_of(&token), Some(name));
+        }
+    }
+
+    #[test]
+    fn messages_of_the_first_format_are_read() {
+        let fixture = include_str!("../../../tests/fixtures/jetstream-v1.txt");
+        let message = |name: &str| {
+            let text = fixture.lines().find_map(|line| line.strip_prefix(name));
+            URL_SAFE_NO_PAD.decode(text.unwrap().trim()).unwrap()
+        };
+        let entry: Entry = decode(&message("entry")).unwrap();
+        let head: Head = decode(&message("head")).unwrap();
+        let link: Link = decode(&message("link")).unwrap();
+
+        assert!(head.covers(7, &entry) && !head.covers(8, &entry));
+        assert_eq!(head.windows.unwrap().sequence, 3);
+        assert_eq!(link.earlier.unwrap().sequence, 2);
+        for block in [&entry.batches[0], &link.block] {
+            assert_eq!(Batch::open(&block.sealed).unwrap().windows, [window(60, 5)]);
+        }
+        assert_eq!(Series::from(entry.ledger).name, series("web-1"));
+    }
+
+    #[test]
+    fn a_newer_format_asks_for_an_upgrade() {
+        let error = decode::<Head>(&[VERSION + 1, 0]).unwrap_err();
+        assert!(error.to_string().contains("upgrade"));
+    }
+}

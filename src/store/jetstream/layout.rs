@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use async_nats::jetstream::Context;
 use async_nats::jetstream::context::CreateStreamError;
 use async_nats::jetstream::stream::{self, Config, DiscardPolicy};
@@ -21,45 +21,55 @@ const STARTUP: Duration = Duration::from_secs(30);
 const CLUSTER_COPIES: usize = 3;
 /// The server counts nanoseconds in 63 bits.
 const MAX_AGE_HOURS: u64 = 100 * 365 * 24;
+/// Settings that all replicas must share stand in a stream's description, after these words.
+const SHARDS: &str = "shards = ";
+const SIZE_LIMIT: &str = "most bytes of history = ";
+
+/// What history may take in all, according to the config of the stream of heads.
+pub fn size_limit(heads: &Config) -> Option<u64> {
+    heads.description.as_ref()?.strip_prefix(SIZE_LIMIT)?.parse().ok()
+}
 
 pub struct Layout<'a> {
     context: &'a Context,
     config: &'a NatsConfig,
+    retention: Option<Retention>,
     deadline: Instant,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(context: &'a Context, config: &'a NatsConfig) -> Self {
-        let deadline = Instant::now() + STARTUP;
-        Self {
-            context,
-            config,
-            deadline,
-        }
+    /// Without a `retention`, streams that exist keep theirs. The defaults could be shorter, and
+    /// one replica started without the config would then wipe most of history.
+    pub fn new(context: &'a Context, config: &'a NatsConfig, retention: Option<Retention>) -> Self {
+        Self { context, config, retention, deadline: Instant::now() + STARTUP }
     }
 
-    pub async fn history(&self, retention: Retention) -> Result<History> {
+    pub async fn history(&self) -> Result<History> {
+        let retention = self.retention.unwrap_or_default();
         let aged = |age: Duration| Config {
-            max_age: age.min(Duration::from_secs(MAX_AGE_HOURS * 3600)),
+            max_age: age.min(Duration::from_hours(MAX_AGE_HOURS)),
             ..Config::default()
         };
-        let (windows, minutes) = (retention.windows(), retention.rollups());
-        // Replicas that disagreed on the shards would keep a series in two places.
-        let heads = Config {
-            description: Some(format!("shards = {}", self.config.shards)),
-            max_messages_per_subject: 1,
-            ..aged(windows.max(minutes))
-        };
-        let heads = self.own("heads", heads).await?;
         let shard = |number| async move {
-            let stream = self.own(&format!("log-{number}"), Config::default()).await;
-            stream.map(Shard::new)
+            let config = Config {
+                description: Some(format!("{SHARDS}{}", self.config.shards)),
+                ..Config::default()
+            };
+            self.own(&format!("log-{number}"), config).await.map(Shard::new)
+        };
+        // The first shard settles their number, before any other stream is touched.
+        let mut shards = vec![shard(0).await?];
+        shards.extend(try_join_all((1..self.config.shards).map(shard)).await?);
+        let heads = Config {
+            description: Some(format!("{SIZE_LIMIT}{}", retention.bytes())),
+            max_messages_per_subject: 1,
+            ..aged(retention.windows().max(retention.rollups()))
         };
         Ok(History {
-            heads,
-            windows: self.own("windows", aged(windows)).await?,
-            minutes: self.own("minutes", aged(minutes)).await?,
-            shards: try_join_all((0..self.config.shards).map(shard)).await?,
+            shards,
+            heads: self.own("heads", heads).await?,
+            windows: self.own("windows", aged(retention.windows())).await?,
+            minutes: self.own("minutes", aged(retention.rollups())).await?,
         })
     }
 
@@ -113,30 +123,23 @@ impl<'a> Layout<'a> {
         wanted.num_replicas = self.config.copies.unwrap_or(usual);
         let stream = self.get_or_create(&wanted).await?;
         let found = stream.cached_info().config.clone();
-        ensure!(
-            wanted.description.is_none() || found.description == wanted.description,
-            "its streams were made with {}, which cannot change; set that in [aggregator.nats], or another prefix",
-            found.description.unwrap_or_default()
-        );
-        let stream = Stream::new(self.context.clone(), stream, root);
-        let updated = Config {
-            max_age: wanted.max_age,
-            num_replicas: self.config.copies.unwrap_or(found.num_replicas),
-            ..found.clone()
-        };
-        if updated != found {
-            let (hours, copies) = (updated.max_age.as_secs() / 3600, updated.num_replicas);
-            let age = if hours > 0 {
-                format!(", for {hours} h")
-            } else {
-                String::new()
-            };
-            let update = self.context.update_stream(&updated).await;
-            update.map_err(|error| anyhow!("cannot change stream {}: {error}", found.name))?;
-            tracing::warn!(
-                "changed NATS stream {} to keep {copies} copies{age}",
-                found.name
+        // Replicas that disagreed on the shards would keep a series in two places.
+        if let Some(shards) = found.description.as_ref().filter(|text| text.starts_with(SHARDS)) {
+            ensure!(
+                found.description == wanted.description,
+                "its streams were made with {shards}, which cannot change; set that in [aggregator.nats], or another prefix"
             );
+        }
+        let stream = Stream::new(self.context.clone(), stream, root);
+        let mut updated = found.clone();
+        updated.num_replicas = self.config.copies.unwrap_or(found.num_replicas);
+        if self.retention.is_some() {
+            (updated.max_age, updated.description) = (wanted.max_age, wanted.description);
+        }
+        if updated != found {
+            stream.patiently(|| self.context.update_stream(&updated)).await?;
+            let name = found.name;
+            tracing::warn!("changed the retention or copies of NATS stream {name} to this replica's");
         }
         Ok(stream)
     }

@@ -39,23 +39,21 @@ pub struct JetStream {
     models: Models,
     records: Records,
     relay: Arc<Subjects>,
-    retention: Retention,
 }
 
 impl JetStream {
     /// Connects, and creates whatever streams are missing. The config must have been checked.
-    pub async fn open(config: &NatsConfig, retention: Retention) -> Result<Self> {
+    pub async fn open(config: &NatsConfig, retention: Option<Retention>) -> Result<Self> {
         let open = async {
             let context = connect::connect(config).await?;
             let client = context.client();
-            let layout = Layout::new(&context, config);
+            let layout = Layout::new(&context, config, retention);
             anyhow::Ok(Self {
-                history: layout.history(retention).await?,
+                history: layout.history().await?,
                 models: layout.models().await?,
                 records: layout.records().await?,
                 relay: Arc::new(Subjects::open(&client, &config.prefix).await?),
                 client,
-                retention,
             })
         };
         let urls = config.urls.join(", ");
@@ -89,7 +87,7 @@ impl Store for JetStream {
     async fn maintain(&self, now: Timestamp) -> Result<Usage> {
         // The client may have moved to another server since it started.
         connect::check_server(&self.client)?;
-        upkeep::maintain(&self.history, self.retention, now).await
+        upkeep::maintain(&self.history, now).await
     }
 
     async fn put_model(&self, group: &str, version: &str, file: Bytes) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Sweeping the log into blocks, and keeping within the size limit. The server expires by age.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use async_nats::jetstream::stream::State;
 use bytes::Bytes;
@@ -8,9 +10,10 @@ use futures_util::{StreamExt, stream};
 
 use super::format::{self, Entry, Head};
 use super::history::{History, link, load, store};
+use super::layout::size_limit;
 use super::log::Shard;
 use crate::store::block::{self, Block, COMPACT_AFTER_SECONDS};
-use crate::store::{Retention, Usage};
+use crate::store::Usage;
 use crate::types::Timestamp;
 
 /// How many series are swept at once, which hides the round trips.
@@ -21,11 +24,13 @@ const STEP_BATCHES: usize = 128;
 /// entry does not hold the whole log back.
 const SILENT_SECONDS: i64 = 30;
 
-pub async fn maintain(history: &History, keep: Retention, now: Timestamp) -> Result<Usage> {
+pub async fn maintain(history: &History, now: Timestamp) -> Result<Usage> {
     let logs = try_join_all(history.shards.iter().map(|shard| shard.stream.info())).await?;
     let logs: Vec<State> = logs.into_iter().map(|info| info.state).collect();
+    let heads = history.heads.info().await?;
+    let lasting = heads.state.bytes + logs.iter().map(|log| log.bytes).sum::<u64>();
     // Eviction comes first: on a full disk it makes the room that a sweep needs.
-    let mut usage = evict(history, logs.iter().map(|log| log.bytes).sum(), keep).await?;
+    let mut usage = evict(history, lasting, size_limit(&heads.config).unwrap_or(u64::MAX)).await?;
     for (shard, log) in history.shards.iter().zip(logs) {
         shard.forget_before(log.first_sequence);
         let age = now.seconds() - log.first_timestamp.unix_timestamp();
@@ -38,7 +43,7 @@ pub async fn maintain(history: &History, keep: Retention, now: Timestamp) -> Res
             let sweep = Sweep {
                 history,
                 shard,
-                keep,
+                memory: heads.config.max_age,
                 now,
             };
             usage.damage.extend(sweep.run().await?);
@@ -48,21 +53,21 @@ pub async fn maintain(history: &History, keep: Retention, now: Timestamp) -> Res
 }
 
 /// The streams have no `max_bytes`: a server sets that much aside, and would drop without a word.
-async fn evict(history: &History, log_bytes: u64, keep: Retention) -> Result<Usage> {
-    let streams = [&history.windows, &history.minutes, &history.heads];
+async fn evict(history: &History, lasting_bytes: u64, limit: u64) -> Result<Usage> {
+    let streams = [&history.windows, &history.minutes];
     let infos = try_join_all(streams.map(|stream| stream.info())).await?;
     let mut usage = Usage {
-        bytes: log_bytes + infos.iter().map(|info| info.state.bytes).sum::<u64>(),
+        bytes: lasting_bytes + infos.iter().map(|info| info.state.bytes).sum::<u64>(),
         ..Usage::default()
     };
-    for (stream, info) in streams.into_iter().zip(infos).take(2) {
+    for (stream, info) in streams.into_iter().zip(infos) {
         let State {
             bytes,
             messages,
             first_sequence,
             ..
         } = info.state;
-        let excess = usage.bytes.saturating_sub(keep.bytes()).min(bytes);
+        let excess = usage.bytes.saturating_sub(limit).min(bytes);
         if excess > 0 {
             let count = excess.div_ceil(bytes / messages.max(1)).min(messages);
             usage.evicted_blocks += stream.cut_before(first_sequence + count).await?;
@@ -75,7 +80,8 @@ async fn evict(history: &History, log_bytes: u64, keep: Retention) -> Result<Usa
 struct Sweep<'a> {
     history: &'a History,
     shard: &'a Shard,
-    keep: Retention,
+    /// How long a silent series is remembered; zero is for ever.
+    memory: Duration,
     now: Timestamp,
 }
 
@@ -129,7 +135,7 @@ impl Sweep<'_> {
         }
 
         let silence = ledger.arrived.until(self.now);
-        swept.needed = if silence > self.keep.windows().max(self.keep.rollups()) {
+        swept.needed = if !self.memory.is_zero() && silence > self.memory {
             u64::MAX
         } else if ledger.arrived.plus_seconds(SILENT_SECONDS) < self.now {
             let again = Entry {

@@ -1,0 +1,12 @@
+//! Aggregator replicas on real NATS servers.
+
+// The store's own suite runs here unchanged, and finds these as it does in the library.
+use tailcast::store::{Parcel, Record, Resolution, SeriesName, Shipment, Store};
+use tailcast::store::{batch, block, timeline};
+
+#[path = "../../../src/store/suite.rs"]
+mod suite;
+
+mod failover;
+mod setup;
+mod store;
