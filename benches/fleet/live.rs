@@ -41,7 +41,7 @@ pub struct Args {
         value_delimiter = ',',
         conflicts_with = "tls"
     )]
-    aggregator: Vec<Address>,
+    pub aggregator: Vec<Address>,
 }
 
 pub fn measure(args: Args) -> Result<()> {

@@ -6,6 +6,7 @@ pub mod support;
 mod agents;
 mod history;
 mod live;
+mod replicas;
 
 use anyhow::Result;
 use clap::Parser;
@@ -15,6 +16,9 @@ struct Args {
     /// Measure the size and export of a busy node's five weeks of history instead
     #[arg(long)]
     history: bool,
+    /// Measure replicas on three NATS servers instead; needs nats-server
+    #[arg(long, conflicts_with_all = ["history", "tls", "aggregator"])]
+    nats: bool,
     #[command(flatten)]
     live: live::Args,
     /// Passed by cargo
@@ -26,6 +30,8 @@ fn main() -> Result<()> {
     let args = Args::parse();
     if args.history {
         history::measure()
+    } else if args.nats {
+        replicas::measure(args.live)
     } else {
         live::measure(args.live)
     }

@@ -165,7 +165,10 @@ impl Aggregator {
 
 async fn open_store(config: &AggregatorConfig, state: &StateDir) -> Result<Arc<dyn Store>> {
     if config.nats.urls.is_empty() {
-        return Ok(Arc::new(Sqlite::open(state, config.history.unwrap_or_default())?));
+        return Ok(Arc::new(Sqlite::open(
+            state,
+            config.history.unwrap_or_default(),
+        )?));
     }
     cfg_select! {
         feature = "nats" => {

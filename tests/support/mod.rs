@@ -1,6 +1,7 @@
 //! What the tests share: running the binary, owning child processes and waiting for a condition.
 
 pub mod fleet;
+pub mod nats;
 
 use std::fs::File;
 use std::net::TcpListener;

@@ -32,7 +32,12 @@ impl Server {
             .replace("/var/lib/nats", directory.to_str().unwrap());
         let path = directory.with_extension("conf");
         std::fs::write(&path, config).unwrap();
-        Self { process: Self::spawn(&path), address, monitor, config: path }
+        Self {
+            process: Self::spawn(&path),
+            address,
+            monitor,
+            config: path,
+        }
     }
 
     fn spawn(config: &Path) -> Process {
@@ -61,8 +66,14 @@ impl Nats {
 
     pub fn single_with(change: impl FnOnce(String) -> String) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let server = Server::start(directory.path().join("nats-1"), &change(shipped("single.conf")));
-        Self { servers: vec![server], directory }
+        let server = Server::start(
+            directory.path().join("nats-1"),
+            &change(shipped("single.conf")),
+        );
+        Self {
+            servers: vec![server],
+            directory,
+        }
     }
 
     /// Three servers with mutual TLS. They may not have elected a leader yet.
@@ -70,29 +81,51 @@ impl Nats {
         let directory = tempfile::tempdir().unwrap();
         let tls = directory.path().join("tls");
         for holders in ["agent nats-1 nats-2 nats-3", "subscriber replicas"] {
-            stdout(tailcast().arg("certs").args(holders.split(' ')).arg("--dir").arg(&tls));
+            stdout(
+                tailcast()
+                    .arg("certs")
+                    .args(holders.split(' '))
+                    .arg("--dir")
+                    .arg(&tls),
+            );
         }
         let routes = ["nats-1", "nats-2", "nats-3"].map(|name| (name, free_address()));
-        let config = routes.iter().fold(shipped("cluster.conf"), |config, (name, route)| {
-            config.replace(&format!("{name}.example.org:6222"), route)
-        });
+        let config = routes
+            .iter()
+            .fold(shipped("cluster.conf"), |config, (name, route)| {
+                config.replace(&format!("{name}.example.org:6222"), route)
+            });
         let start = |(name, route): &(&str, String)| {
             let config = config
                 .replace("server_name: nats-1", &format!("server_name: {name}"))
                 .replace("0.0.0.0:6222", route)
-                .replace("/etc/nats/tls", tls.join(format!("agent-{name}")).to_str().unwrap());
+                .replace(
+                    "/etc/nats/tls",
+                    tls.join(format!("agent-{name}")).to_str().unwrap(),
+                );
             Server::start(directory.path().join(name), &config)
         };
-        Self { servers: routes.iter().map(start).collect(), directory }
+        Self {
+            servers: routes.iter().map(start).collect(),
+            directory,
+        }
     }
 
     /// The lines of an `[aggregator]` table that lead here.
     pub fn table(&self) -> String {
-        let urls: Vec<_> = self.servers.iter().map(|server| format!("nats://{}", server.address)).collect();
+        let urls: Vec<_> = self
+            .servers
+            .iter()
+            .map(|server| format!("nats://{}", server.address))
+            .collect();
         let mut table = format!("nats.urls = {urls:?}\n");
         let tls = self.directory.path().join("tls/subscriber-replicas");
         if tls.exists() {
-            for (key, file) in [("ca", "ca.pem"), ("certificate", "cert.pem"), ("key", "key.pem")] {
+            for (key, file) in [
+                ("ca", "ca.pem"),
+                ("certificate", "cert.pem"),
+                ("key", "key.pem"),
+            ] {
                 table += &format!("nats.{key}_file = {:?}\n", tls.join(file));
             }
         }
@@ -106,10 +139,19 @@ impl Nats {
 
     /// What the first server that answers knows of the streams whose names hold `part`.
     pub fn streams(&self, part: &str) -> Vec<Value> {
-        let page = self.servers.iter().find_map(|server| http_get(&server.monitor, "/jsz?streams=true&config=true"));
+        let page = self
+            .servers
+            .iter()
+            .find_map(|server| http_get(&server.monitor, "/jsz?streams=true&config=true"));
         let page: Value = serde_json::from_str(&page.unwrap()).unwrap();
-        let streams = page["account_details"][0]["stream_detail"].as_array().unwrap().iter();
-        streams.filter(|stream| stream["name"].as_str().unwrap().contains(part)).cloned().collect()
+        let streams = page["account_details"][0]["stream_detail"]
+            .as_array()
+            .unwrap()
+            .iter();
+        streams
+            .filter(|stream| stream["name"].as_str().unwrap().contains(part))
+            .cloned()
+            .collect()
     }
 
     pub fn messages(&self, part: &str) -> u64 {
@@ -120,7 +162,9 @@ impl Nats {
     pub fn log_leader(&self) -> usize {
         eventually("the log has a leader", 30, || {
             let busiest = self.streams("-log-").into_iter().max_by_key(messages)?;
-            let number = busiest["cluster"]["leader"].as_str()?.strip_prefix("nats-")?;
+            let number = busiest["cluster"]["leader"]
+                .as_str()?
+                .strip_prefix("nats-")?;
             Some(number.parse::<usize>().unwrap() - 1)
         })
     }

@@ -27,7 +27,12 @@ const SIZE_LIMIT: &str = "most bytes of history = ";
 
 /// What history may take in all, according to the config of the stream of heads.
 pub fn size_limit(heads: &Config) -> Option<u64> {
-    heads.description.as_ref()?.strip_prefix(SIZE_LIMIT)?.parse().ok()
+    heads
+        .description
+        .as_ref()?
+        .strip_prefix(SIZE_LIMIT)?
+        .parse()
+        .ok()
 }
 
 pub struct Layout<'a> {
@@ -41,7 +46,12 @@ impl<'a> Layout<'a> {
     /// Without a `retention`, streams that exist keep theirs. The defaults could be shorter, and
     /// one replica started without the config would then wipe most of history.
     pub fn new(context: &'a Context, config: &'a NatsConfig, retention: Option<Retention>) -> Self {
-        Self { context, config, retention, deadline: Instant::now() + STARTUP }
+        Self {
+            context,
+            config,
+            retention,
+            deadline: Instant::now() + STARTUP,
+        }
     }
 
     pub async fn history(&self) -> Result<History> {
@@ -55,7 +65,9 @@ impl<'a> Layout<'a> {
                 description: Some(format!("{SHARDS}{}", self.config.shards)),
                 ..Config::default()
             };
-            self.own(&format!("log-{number}"), config).await.map(Shard::new)
+            self.own(&format!("log-{number}"), config)
+                .await
+                .map(Shard::new)
         };
         // The first shard settles their number, before any other stream is touched.
         let mut shards = vec![shard(0).await?];
@@ -124,7 +136,11 @@ impl<'a> Layout<'a> {
         let stream = self.get_or_create(&wanted).await?;
         let found = stream.cached_info().config.clone();
         // Replicas that disagreed on the shards would keep a series in two places.
-        if let Some(shards) = found.description.as_ref().filter(|text| text.starts_with(SHARDS)) {
+        if let Some(shards) = found
+            .description
+            .as_ref()
+            .filter(|text| text.starts_with(SHARDS))
+        {
             ensure!(
                 found.description == wanted.description,
                 "its streams were made with {shards}, which cannot change; set that in [aggregator.nats], or another prefix"
@@ -137,9 +153,13 @@ impl<'a> Layout<'a> {
             (updated.max_age, updated.description) = (wanted.max_age, wanted.description);
         }
         if updated != found {
-            stream.patiently(|| self.context.update_stream(&updated)).await?;
+            stream
+                .patiently(|| self.context.update_stream(&updated))
+                .await?;
             let name = found.name;
-            tracing::warn!("changed the retention or copies of NATS stream {name} to this replica's");
+            tracing::warn!(
+                "changed the retention or copies of NATS stream {name} to this replica's"
+            );
         }
         Ok(stream)
     }

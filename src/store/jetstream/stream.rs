@@ -79,7 +79,9 @@ impl Stream {
             return anyhow!("there is no connection to NATS");
         }
         let name = self.name();
-        anyhow!("NATS stream {name} failed: {error}; check its quorum and disk space, and restart a replica if it has been deleted")
+        anyhow!(
+            "NATS stream {name} failed: {error}; check its quorum and disk space, and restart a replica if it has been deleted"
+        )
     }
 
     pub async fn info(&self) -> Result<Info> {

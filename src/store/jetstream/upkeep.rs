@@ -12,8 +12,8 @@ use super::format::{self, Entry, Head};
 use super::history::{History, link, load, store};
 use super::layout::size_limit;
 use super::log::Shard;
-use crate::store::block::{self, Block, COMPACT_AFTER_SECONDS};
 use crate::store::Usage;
+use crate::store::block::{self, Block, COMPACT_AFTER_SECONDS};
 use crate::types::Timestamp;
 
 /// How many series are swept at once, which hides the round trips.
@@ -30,7 +30,12 @@ pub async fn maintain(history: &History, now: Timestamp) -> Result<Usage> {
     let heads = history.heads.info().await?;
     let lasting = heads.state.bytes + logs.iter().map(|log| log.bytes).sum::<u64>();
     // Eviction comes first: on a full disk it makes the room that a sweep needs.
-    let mut usage = evict(history, lasting, size_limit(&heads.config).unwrap_or(u64::MAX)).await?;
+    let mut usage = evict(
+        history,
+        lasting,
+        size_limit(&heads.config).unwrap_or(u64::MAX),
+    )
+    .await?;
     for (shard, log) in history.shards.iter().zip(logs) {
         shard.forget_before(log.first_sequence);
         let age = now.seconds() - log.first_timestamp.unix_timestamp();

@@ -12,12 +12,13 @@ use serde_json::Value;
 use tailcast::rpc::Filter;
 use tailcast::rpc::client::subscribe;
 
-use crate::support::nats::Nats;
 use crate::support::fleet::{Link, Site, message};
+use crate::support::nats::Nats;
 use crate::support::{Process, eventually, stdout};
 
 const NODES: [&str; 4] = ["web-1", "web-2", "web-3", "web.>"];
-const TRAINING: &str = "training = { first_seconds = 180, effort = 0.05, nice = 0, lease_seconds = 6 }";
+const TRAINING: &str =
+    "training = { first_seconds = 180, effort = 0.05, nice = 0, lease_seconds = 6 }";
 
 /// Requests by node and second.
 type Counts = BTreeMap<(String, i64), u64>;
@@ -44,9 +45,17 @@ impl Fleet {
             move || write_logs(&sites[0], &stopped)
         });
         let agents = NODES.map(|node| agent(&sites, node)).into();
-        eventually("history flows", 60, || is_stored_from(&sites[0], 0).then_some(()));
+        eventually("history flows", 60, || {
+            is_stored_from(&sites[0], 0).then_some(())
+        });
         let replicas = [first, sites[1].start("")];
-        Self { sites, agents, replicas, load: Some((stop, load)), nats }
+        Self {
+            sites,
+            agents,
+            replicas,
+            load: Some((stop, load)),
+            nats,
+        }
     }
 
     /// Subscribes to one replica, and to the other if that fails.
@@ -61,7 +70,9 @@ impl Fleet {
         drop(stop);
         let written = load.join().unwrap();
         let last = written.keys().map(|&(_, second)| second).max().unwrap();
-        eventually("the last window is stored", 40, || is_stored_from(&self.sites[0], last + 1).then_some(()));
+        eventually("the last window is stored", 40, || {
+            is_stored_from(&self.sites[0], last + 1).then_some(())
+        });
         for site in self.sites.iter() {
             let mut stored = history(site);
             stored.retain(|(node, _), requests| *requests > 0 && NODES.contains(&&**node));
@@ -80,22 +91,34 @@ fn write_logs(site: &Site, stopped: &mpsc::Receiver<()>) -> Counts {
         for node in NODES {
             let (now, requests) = (Timestamp::now(), random.usize(1..40));
             site.log(node, vec![(now, 512); requests]);
-            *written.entry((node.to_owned(), now.as_second())).or_default() += requests as u64;
+            *written
+                .entry((node.to_owned(), now.as_second()))
+                .or_default() += requests as u64;
         }
     }
     written
 }
 
 fn json_lines(text: &str) -> impl Iterator<Item = Value> {
-    text.lines().filter_map(|line| serde_json::from_str(line).ok())
+    text.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
 }
 
 fn history(site: &Site) -> Counts {
     let mut counts = Counts::new();
-    for row in json_lines(&stdout(&mut site.run(&format!("history {} --json", site.address)))) {
+    for row in json_lines(&stdout(
+        &mut site.run(&format!("history {} --json", site.address)),
+    )) {
         let number = |field: &str| row[field].as_f64().unwrap();
-        let window = (row["node"].as_str().unwrap().to_owned(), number("timestamp") as i64);
-        assert_eq!(counts.insert(window, number("requests") as u64), None, "{row} came twice");
+        let window = (
+            row["node"].as_str().unwrap().to_owned(),
+            number("timestamp") as i64,
+        );
+        assert_eq!(
+            counts.insert(window, number("requests") as u64),
+            None,
+            "{row} came twice"
+        );
     }
     counts
 }
@@ -103,7 +126,11 @@ fn history(site: &Site) -> Counts {
 /// Whether every node has a stored window that starts at or after this second.
 fn is_stored_from(site: &Site, second: i64) -> bool {
     let stored = history(site);
-    let has = |node: &&str| stored.keys().any(|(known, start)| known == node && *start >= second);
+    let has = |node: &&str| {
+        stored
+            .keys()
+            .any(|(known, start)| known == node && *start >= second)
+    };
     NODES.iter().all(has)
 }
 
@@ -114,18 +141,34 @@ fn window_start(prediction: &Value) -> i64 {
 /// The start of each node's newest window, once every node has been heard of.
 fn newest(watch: &Process) -> Option<Vec<i64>> {
     let predictions: Vec<_> = json_lines(&watch.output()).collect();
-    let newest = |node: &&str| predictions.iter().filter(|one| one["node"] == *node).map(window_start).max();
+    let newest = |node: &&str| {
+        predictions
+            .iter()
+            .filter(|one| one["node"] == *node)
+            .map(window_start)
+            .max()
+    };
     NODES.iter().map(newest).collect()
 }
 
 /// Breaks something, and times how long each node takes to reach each subscriber again.
 fn assert_subscribers_resume(watches: &[Process], cause: &str, fault: impl FnOnce()) {
-    let all = || watches.iter().map(newest).collect::<Option<Vec<_>>>().map(|all| all.concat());
+    let all = || {
+        watches
+            .iter()
+            .map(newest)
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.concat())
+    };
     let before = eventually("subscribers see every node", 30, all);
     let broken = Instant::now();
     fault();
     // The next window may have been on its way already.
-    let is_later = |now: &Vec<i64>| now.iter().zip(&before).all(|(now, before)| *now > before + 1);
+    let is_later = |now: &Vec<i64>| {
+        now.iter()
+            .zip(&before)
+            .all(|(now, before)| *now > before + 1)
+    };
     eventually("subscribers resume", 30, || all().filter(is_later));
     assert_within(5, &format!("subscribers resumed after {cause}"), broken);
 }
@@ -141,7 +184,9 @@ fn assert_within(seconds: u64, what: &str, since: Instant) {
 fn assert_all_resumes(watches: &[Process], site: &Site, cause: &str, fault: impl FnOnce()) {
     let (broken, second) = (Instant::now(), Timestamp::now().as_second());
     assert_subscribers_resume(watches, cause, fault);
-    eventually("storage resumes", 60, || is_stored_from(site, second).then_some(()));
+    eventually("storage resumes", 60, || {
+        is_stored_from(site, second).then_some(())
+    });
     assert_within(15, &format!("storage resumed after {cause}"), broken);
 }
 
@@ -152,17 +197,26 @@ fn a_fleet_outlives_a_replica_the_streams_leader_and_a_trainer() {
     let sites = fleet.sites.clone();
 
     let watches = [fleet.watch(0), fleet.watch(1)];
-    assert_all_resumes(&watches, &sites[1], "a replica's death", || fleet.replicas[0].kill());
+    assert_all_resumes(&watches, &sites[1], "a replica's death", || {
+        fleet.replicas[0].kill()
+    });
     fleet.replicas[0] = sites[0].start("");
 
     // The first replica has no agents now, so its subscriber depends on NATS.
     let watches = [fleet.watch(0), fleet.watch(1)];
     let leader = fleet.nats.log_leader();
-    assert_all_resumes(&watches, &sites[0], "the leader's death", || fleet.nats.servers[leader].kill());
+    assert_all_resumes(&watches, &sites[0], "the leader's death", || {
+        fleet.nats.servers[leader].kill()
+    });
 
     // A node with a past gives the group enough history, and both replicas want the job.
     let ago = |seconds| Timestamp::now() - SignedDuration::from_secs(seconds);
-    sites[0].log("old", (0..400).rev().flat_map(|second| vec![(ago(second), 512); 1 + second as usize % 7]));
+    sites[0].log(
+        "old",
+        (0..400)
+            .rev()
+            .flat_map(|second| vec![(ago(second), 512); 1 + second as usize % 7]),
+    );
     fleet.agents.push(agent(&sites, "old"));
     let waiting = Instant::now();
     let (trainer, child) = loop {
@@ -188,7 +242,10 @@ fn a_fleet_outlives_a_replica_the_streams_leader_and_a_trainer() {
     for site in sites.iter() {
         let versions = versions(site);
         assert_eq!(versions.as_array().unwrap().len(), 1);
-        assert_eq!((&versions[0]["version"], &versions[0]["stage"]), (&model["version"], &"current".into()));
+        assert_eq!(
+            (&versions[0]["version"], &versions[0]["stage"]),
+            (&model["version"], &"current".into())
+        );
     }
     said.extend(fleet.replicas.iter().map(Process::output));
     assert_eq!(said.matches("training, because").count(), 2, "{said}");
@@ -200,9 +257,14 @@ fn a_fleet_outlives_a_replica_the_streams_leader_and_a_trainer() {
 fn without_a_quorum_agents_spool_and_forecast_and_afterwards_nothing_is_missing() {
     let mut fleet = Fleet::start();
     let sites = fleet.sites.clone();
-    let watches = [fleet.watch(1), Process::start(&mut sites[0].run("watch unix:web-1.sock --json"))];
+    let watches = [
+        fleet.watch(1),
+        Process::start(&mut sites[0].run("watch unix:web-1.sock --json")),
+    ];
     assert_subscribers_resume(&watches[..1], "the quorum's loss", || {
-        fleet.nats.servers[..2].iter_mut().for_each(|server| server.kill());
+        fleet.nats.servers[..2]
+            .iter_mut()
+            .for_each(|server| server.kill());
     });
     for agent in &fleet.agents {
         agent.wait_for_output("history stays in the spool", 60);
@@ -214,7 +276,9 @@ fn without_a_quorum_agents_spool_and_forecast_and_afterwards_nothing_is_missing(
         assert!(window_start(&pair[1]) - window_start(&pair[0]) <= 2);
         assert!(!pair[1]["forecasts"].as_array().unwrap().is_empty());
     }
-    fleet.nats.servers[..2].iter_mut().for_each(|server| server.restart());
+    fleet.nats.servers[..2]
+        .iter_mut()
+        .for_each(|server| server.restart());
     eventually("history can be read", 60, || {
         let mut history = sites[0].run(&format!("history {}", sites[0].address));
         history.output().unwrap().status.success().then_some(())
@@ -229,7 +293,9 @@ async fn a_new_replica_has_a_node_at_once_that_says_nothing_more() {
     let sites = [(); 2].map(|()| Site::new(&nats.table()));
     let _first = sites[0].start("");
     let link = Link::open(&sites[0].remote(None), "web.>").await.unwrap();
-    link.live.publish(message(tailcast::daemon::now(), Default::default())).await;
+    link.live
+        .publish(message(tailcast::daemon::now(), Default::default()))
+        .await;
 
     let seen_on = async |site: &Site| {
         let mut subscriber = subscribe(site.remote(None), Filter::default());

@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use crate::support::nats::Nats;
 use crate::support::fleet::Site;
+use crate::support::nats::Nats;
 use crate::support::{failure, free_address};
 
 const SECRET: &str = "correct-horse";
@@ -18,7 +18,11 @@ fn assert_refused(site: &Site, flags: &str, reason: &str) {
 #[test]
 fn a_missing_server_is_named() {
     let url = format!("nats://{}", free_address());
-    assert_refused(&Site::new(""), &format!("--nats {url}"), &format!("cannot use NATS at {url}"));
+    assert_refused(
+        &Site::new(""),
+        &format!("--nats {url}"),
+        &format!("cannot use NATS at {url}"),
+    );
 }
 
 #[test]
@@ -35,13 +39,20 @@ fn an_old_server_is_refused() {
         let (mut client, _) = listener.accept().unwrap();
         let info = r#"INFO {"version":"2.10.26","jetstream":true,"max_payload":1048576}"#;
         write!(client, "{info}\r\n").unwrap();
-        for line in BufReader::new(client.try_clone().unwrap()).lines().map_while(Result::ok) {
+        for line in BufReader::new(client.try_clone().unwrap())
+            .lines()
+            .map_while(Result::ok)
+        {
             if line == "PING" {
                 client.write_all(b"PONG\r\n").ok();
             }
         }
     });
-    assert_refused(&Site::new(""), &flags, "version 2.10.26, and tailcast needs 2.10.27 or newer");
+    assert_refused(
+        &Site::new(""),
+        &flags,
+        "version 2.10.26, and tailcast needs 2.10.27 or newer",
+    );
     server.join().unwrap();
 }
 
@@ -53,17 +64,25 @@ fn a_server_without_jetstream_is_refused() {
 
     let account = "accounts { A { users: [{ user: a, password: b }] } }\nno_auth_user: a\n";
     let nats = Nats::single_with(|config| config + account);
-    assert_refused(&Site::new(&nats.table()), "", "not enabled for this account");
+    assert_refused(
+        &Site::new(&nats.table()),
+        "",
+        "not enabled for this account",
+    );
 }
 
 #[test]
 #[ignore = "needs nats-server"]
 fn a_password_or_token_is_read_from_its_file_and_never_shown() {
     for (server, client) in [
-        ("user: tailcast, password", "nats.user = 'tailcast'\nnats.password_file = 'secret'"),
+        (
+            "user: tailcast, password",
+            "nats.user = 'tailcast'\nnats.password_file = 'secret'",
+        ),
         ("token", "nats.token_file = 'secret'"),
     ] {
-        let nats = Nats::single_with(|config| format!("{config}authorization {{ {server}: {SECRET} }}\n"));
+        let nats =
+            Nats::single_with(|config| format!("{config}authorization {{ {server}: {SECRET} }}\n"));
         let site = Site::new(&(nats.table() + client));
         assert_refused(&site, "", "_file, secret");
         std::fs::write(site.path("secret"), format!("{SECRET}-not")).unwrap();

@@ -11,9 +11,9 @@ use tailcast::store::nats_config::NatsConfig;
 use tailcast::store::{Record, Resolution, Retention, Shipment, Store};
 use tailcast::types::{Template, Timestamp, Window};
 
+use super::suite::{self, ALWAYS, requests, series, shipment, window};
 use crate::support::eventually;
 use crate::support::nats::Nats;
-use super::suite::{self, ALWAYS, requests, series, shipment, window};
 
 async fn open(nats: &Nats) -> JetStream {
     JetStream::open(&nats.config(), None).await.unwrap()
@@ -69,7 +69,10 @@ async fn a_repeat_is_known_to_another_replica_long_after_its_message_has_gone() 
         first.append(numbered("web-1", sequence)).await.unwrap();
     }
     for days in 1..=3 {
-        first.maintain(now().plus_seconds(days * 86_400)).await.unwrap();
+        first
+            .maintain(now().plus_seconds(days * 86_400))
+            .await
+            .unwrap();
         assert_eq!(nats.messages("-log-"), 1);
     }
 
@@ -77,10 +80,16 @@ async fn a_repeat_is_known_to_another_replica_long_after_its_message_has_gone() 
     assert_eq!(second.append(numbered("web-1", 5)).await.unwrap(), 0);
     assert_eq!(second.append(numbered("web-1", 6)).await.unwrap(), 1);
     assert_eq!(first.append(numbered("web-1", 6)).await.unwrap(), 0);
-    assert_eq!(requests(&first, "web-1", Resolution::Windows).await, one_each(1..=6));
+    assert_eq!(
+        requests(&first, "web-1", Resolution::Windows).await,
+        one_each(1..=6)
+    );
     assert_eq!(first.series(None).await.unwrap()[0].logged_seconds, 6);
 
-    first.maintain(now().plus_seconds(36 * 86_400)).await.unwrap();
+    first
+        .maintain(now().plus_seconds(36 * 86_400))
+        .await
+        .unwrap();
     assert_eq!(second.series(None).await.unwrap(), []);
 }
 
@@ -93,7 +102,9 @@ async fn replicas_that_race_to_append_sweep_and_swap_agree() {
     let acknowledged = Cell::new(0);
     let append = async {
         for sequence in 1..=BATCHES {
-            let both = replicas.iter().map(|replica| replica.append(numbered("web-1", sequence as u64)));
+            let both = replicas
+                .iter()
+                .map(|replica| replica.append(numbered("web-1", sequence as u64)));
             let kept: usize = join_all(both).await.into_iter().map(Result::unwrap).sum();
             assert!(kept <= 1);
             acknowledged.set(sequence);
@@ -118,8 +129,17 @@ async fn replicas_that_race_to_append_sweep_and_swap_agree() {
 
     let mut revision = 0;
     for _ in 0..100 {
-        let record = Record { group: "shop".into(), revision, value: "x".into() };
-        let swaps = join_all(replicas.iter().map(|replica| replica.swap_record(record.clone()))).await;
+        let record = Record {
+            group: "shop".into(),
+            revision,
+            value: "x".into(),
+        };
+        let swaps = join_all(
+            replicas
+                .iter()
+                .map(|replica| replica.swap_record(record.clone())),
+        )
+        .await;
         assert_eq!(swaps.iter().filter(|won| *won.as_ref().unwrap()).count(), 1);
         revision = replicas[1].records().await.unwrap()[0].revision;
     }
@@ -131,19 +151,30 @@ async fn batches_larger_than_a_message_and_hours_of_rollups_are_kept() {
     let nats = Nats::single();
     let store = open(&nats).await;
     let sizes = [2_000_000, 400_000, 400_000, 400_000, 400_000];
-    let large = (0..).zip(sizes).map(|(n, bytes)| (n as u64, vec![bulky(n * 60, bytes)]));
+    let large = (0..)
+        .zip(sizes)
+        .map(|(n, bytes)| (n as u64, vec![bulky(n * 60, bytes)]));
     assert_eq!(store.append(shipment("large", large)).await.unwrap(), 5);
     let long = (0..400).map(|n| (n as u64, vec![window(n * 60, 1)]));
     assert_eq!(store.append(shipment("long", long)).await.unwrap(), 400);
 
     for _ in ["before the sweep", "after it"] {
         for resolution in [Resolution::Windows, Resolution::Minutes] {
-            assert_eq!(requests(&store, "large", resolution).await, one_each((0..5).map(|n| n * 60)));
-            assert_eq!(requests(&store, "long", resolution).await, one_each((0..400).map(|n| n * 60)));
+            assert_eq!(
+                requests(&store, "large", resolution).await,
+                one_each((0..5).map(|n| n * 60))
+            );
+            assert_eq!(
+                requests(&store, "long", resolution).await,
+                one_each((0..400).map(|n| n * 60))
+            );
         }
         store.maintain(sweep_time()).await.unwrap();
     }
-    let blocks = store.read(&series("long"), Resolution::Minutes, ALWAYS).await.unwrap();
+    let blocks = store
+        .read(&series("long"), Resolution::Minutes, ALWAYS)
+        .await
+        .unwrap();
     assert_eq!(blocks.len(), 4);
 }
 
@@ -151,41 +182,77 @@ async fn batches_larger_than_a_message_and_hours_of_rollups_are_kept() {
 #[ignore = "needs nats-server"]
 async fn past_the_size_limit_the_oldest_windows_go_and_their_rollups_stay() {
     let nats = Nats::single();
-    let retention = Retention { megabytes: 1, ..Retention::default() };
-    JetStream::open(&nats.config(), Some(retention)).await.unwrap();
+    let retention = Retention {
+        megabytes: 1,
+        ..Retention::default()
+    };
+    JetStream::open(&nats.config(), Some(retention))
+        .await
+        .unwrap();
     let store = open(&nats).await;
     let mut evicted = 0;
     for second in 0..12 {
-        let window = Window { start: Timestamp::from_seconds(second), ..bulky(0, 200_000) };
-        store.append(shipment("web-1", [(second as u64, vec![window])])).await.unwrap();
+        let window = Window {
+            start: Timestamp::from_seconds(second),
+            ..bulky(0, 200_000)
+        };
+        store
+            .append(shipment("web-1", [(second as u64, vec![window])]))
+            .await
+            .unwrap();
         evicted += store.maintain(sweep_time()).await.unwrap().evicted_blocks;
     }
     let usage = store.maintain(now()).await.unwrap();
     evicted += usage.evicted_blocks;
 
     assert!(usage.bytes <= 1_000_000 && (1..12).contains(&evicted));
-    assert_eq!(requests(&store, "web-1", Resolution::Windows).await, one_each(evicted as i64..12));
-    assert_eq!(requests(&store, "web-1", Resolution::Minutes).await, [(0, 12)]);
+    assert_eq!(
+        requests(&store, "web-1", Resolution::Windows).await,
+        one_each(evicted as i64..12)
+    );
+    assert_eq!(
+        requests(&store, "web-1", Resolution::Minutes).await,
+        [(0, 12)]
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn retention_follows_a_config_that_names_it_and_shards_cannot_change() {
     let nats = Nats::single();
-    let hours = |part| nats.streams(part)[0]["config"]["max_age"].as_u64().unwrap() / 3_600_000_000_000;
+    let hours =
+        |part| nats.streams(part)[0]["config"]["max_age"].as_u64().unwrap() / 3_600_000_000_000;
     let store = open(&nats).await;
     store.append(numbered("web-1", 1)).await.unwrap();
     assert_eq!((hours("-windows"), hours("-minutes")), (48, 35 * 24));
 
-    let shorter = Retention { window_hours: 2, rollup_days: 1, ..Retention::default() };
-    JetStream::open(&nats.config(), Some(shorter)).await.unwrap();
+    let shorter = Retention {
+        window_hours: 2,
+        rollup_days: 1,
+        ..Retention::default()
+    };
+    JetStream::open(&nats.config(), Some(shorter))
+        .await
+        .unwrap();
     open(&nats).await;
-    assert_eq!((hours("-windows"), hours("-minutes"), hours("-heads")), (2, 24, 24));
+    assert_eq!(
+        (hours("-windows"), hours("-minutes"), hours("-heads")),
+        (2, 24, 24)
+    );
 
-    let resharded = NatsConfig { shards: 2, ..nats.config() };
-    let error = JetStream::open(&resharded, Some(shorter)).await.err().unwrap();
+    let resharded = NatsConfig {
+        shards: 2,
+        ..nats.config()
+    };
+    let error = JetStream::open(&resharded, Some(shorter))
+        .await
+        .err()
+        .unwrap();
     assert!(format!("{error:#}").contains("made with shards = 4"));
-    let apart = NatsConfig { prefix: "staging".into(), ..resharded };
+    let apart = NatsConfig {
+        prefix: "staging".into(),
+        ..resharded
+    };
     let apart = JetStream::open(&apart, Some(shorter)).await.unwrap();
     assert_eq!(apart.series(None).await.unwrap(), []);
 }
@@ -193,18 +260,32 @@ async fn retention_follows_a_config_that_names_it_and_shards_cannot_change() {
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn a_full_server_refuses_history_and_keeps_what_it_acknowledged() {
-    let nats = Nats::single_with(|config| config.replace("jetstream {", "jetstream {\nmax_file_store: 1MB"));
+    let nats = Nats::single_with(|config| {
+        config.replace("jetstream {", "jetstream {\nmax_file_store: 1MB")
+    });
     let store = open(&nats).await;
     let mut kept = 0;
     let error = loop {
-        match store.append(shipment("web-1", [(kept as u64, vec![bulky(kept, 200_000)])])).await {
+        match store
+            .append(shipment(
+                "web-1",
+                [(kept as u64, vec![bulky(kept, 200_000)])],
+            ))
+            .await
+        {
             Ok(_) => kept += 1,
             Err(error) => break error.to_string(),
         }
         assert!(kept < 20);
     };
-    assert!(error.contains("resources") && error.contains("disk space"), "{error}");
-    assert_eq!(requests(&store, "web-1", Resolution::Windows).await, one_each(0..kept));
+    assert!(
+        error.contains("resources") && error.contains("disk space"),
+        "{error}"
+    );
+    assert_eq!(
+        requests(&store, "web-1", Resolution::Windows).await,
+        one_each(0..kept)
+    );
 }
 
 #[tokio::test]
@@ -215,7 +296,9 @@ async fn appends_and_sweeps_lose_and_double_nothing_while_leaders_die() {
     let killer = std::thread::spawn(move || {
         for _ in 0..3 {
             let before = nats.messages("-windows");
-            eventually("sweeps go on", 60, || (nats.messages("-windows") > before + 20).then_some(()));
+            eventually("sweeps go on", 60, || {
+                (nats.messages("-windows") > before + 20).then_some(())
+            });
             let leader = nats.log_leader();
             nats.servers[leader].kill();
             nats.servers[leader].restart();
@@ -239,9 +322,15 @@ async fn appends_and_sweeps_lose_and_double_nothing_while_leaders_die() {
         }
     };
     let nodes = ["web-1", "web-2", "web-3", "web-4", "web-5", "web-6"];
-    let (sent, _) = tokio::join!(join_all(nodes.map(agent)), join_all(replicas.iter().map(sweep)));
+    let (sent, _) = tokio::join!(
+        join_all(nodes.map(agent)),
+        join_all(replicas.iter().map(sweep))
+    );
     let _nats = killer.join().unwrap();
     for (node, sent) in nodes.into_iter().zip(sent) {
-        assert_eq!(requests(&replicas[0], node, Resolution::Windows).await, one_each(1..=sent));
+        assert_eq!(
+            requests(&replicas[0], node, Resolution::Windows).await,
+            one_each(1..=sent)
+        );
     }
 }
