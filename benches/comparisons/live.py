@@ -27,6 +27,8 @@ from . import harness
 LINES_PER_SECOND = 10_000
 LINES_PER_WRITE = 100
 PERIOD_SECONDS = 10
+# Two of a quiet agent's checkpoints.
+IDLE_PERIOD_SECONDS = 26
 PERIODS = 3
 # Forecasters must have left their warm-up, and route learning must have filled its tables.
 WARM_UP_SECONDS = 30
@@ -64,13 +66,13 @@ class Daemon:
         return round(sum(map(float, values)))
 
     def counters(self) -> tuple[float, float, int]:
-        """Wall seconds, CPU seconds of all threads past and present, and context switches."""
+        """Wall seconds, CPU seconds of all threads past and present, and how often they slept."""
         process_clock = (~self.pid << 3) | 2  # as clock_getcpuclockid(3) makes it
         switches = 0
         for task in Path(f"/proc/{self.pid}/task").iterdir():
             with contextlib.suppress(OSError):
-                counts = re.findall(r"ctxt_switches:\s+(\d+)", (task / "status").read_text())
-                switches += sum(map(int, counts))
+                status = (task / "status").read_text()
+                switches += int(re.findall(r"\bvoluntary_ctxt_switches:\s+(\d+)", status)[0])
         return time.monotonic(), time.clock_gettime(process_clock), switches
 
     def peak_mib(self) -> float:
@@ -95,7 +97,12 @@ def wait_until(what: str, condition: Callable[[], bool]) -> None:
 def model() -> Path:
     path, demo = harness.WORK / "live.model", harness.ROOT / "demo"
     harness.WORK.mkdir(parents=True, exist_ok=True)
-    recording: harness.Command = ["--log", demo / "access.log.zst", "--metrics", demo / "metrics.csv"]
+    recording: harness.Command = [
+        "--log",
+        demo / "access.log.zst",
+        "--metrics",
+        demo / "metrics.csv",
+    ]
     harness.run([harness.tailcast(), "train", *recording, "--out", path])
     return path
 
@@ -125,9 +132,17 @@ class Bench(contextlib.ExitStack):
         self.spawn([tailcast, "aggregator", *places("fleet", free_port())])
         agent = self.spawn([tailcast, "agent", *fleet, *places("agent", ours)])
         listen = ["-address", "127.0.0.1", "-port", str(theirs), "-log_dir", str(folder)]
-        work: harness.Command = ["-progs", harness.PEERS / "nginx.mtail", "-logs", folder / "logs/*.log"]
+        work: harness.Command = [
+            "-progs",
+            harness.PEERS / "nginx.mtail",
+            "-logs",
+            folder / "logs/*.log",
+        ]
         peer = self.spawn([mtail, *listen, *work])
-        self.daemons = [Daemon(agent, ours, "tailcast_requests_total"), Daemon(peer, theirs, "requests")]
+        self.daemons = [
+            Daemon(agent, ours, "tailcast_requests_total"),
+            Daemon(peer, theirs, "requests"),
+        ]
         self.wait_for_counts()
 
     def spawn(self, command: harness.Command) -> int:
@@ -175,7 +190,10 @@ class Bench(contextlib.ExitStack):
 
 def shop_lines() -> Iterator[Line]:
     with harness.generated_log("nginx", 1_000_000).open("rb") as log:
-        lines = [(line[: line.index(b"[")], line[line.index(b"]") + 1 :]) for line in itertools.islice(log, 200_000)]
+        lines = [
+            (line[: line.index(b"[")], line[line.index(b"]") + 1 :])
+            for line in itertools.islice(log, 200_000)
+        ]
     return itertools.cycle(lines)
 
 
@@ -219,10 +237,14 @@ def idle() -> Iterator[harness.Result]:
         bench.start()
         bench.write(shop_lines(), 2)
         time.sleep(5)
-        ours, theirs = bench.costs(lambda: time.sleep(PERIOD_SECONDS))
-    # The target is a number of wake-ups, which is put as a ratio to mtail's.
-    ratio, target = theirs.wake_ups / ours.wake_ups, round(theirs.wake_ups / WAKE_UP_LIMIT, 1)
-    yield harness.Result("live, idle", ratio, target, ours.wake_ups, theirs.wake_ups, "mtail", "wake-ups/s")
+        ours, theirs = bench.costs(lambda: time.sleep(IDLE_PERIOD_SECONDS))
+    for case, name, bound in [
+        ("live, idle", "mtail", theirs.wake_ups),
+        ("live, idle, limit", "the limit", WAKE_UP_LIMIT),
+    ]:
+        yield harness.Result(
+            case, bound / ours.wake_ups, 1, ours.wake_ups, bound, name, "wake-ups/s"
+        )
 
 
 def many_services() -> Iterator[harness.Result]:
