@@ -10,6 +10,7 @@ use super::bookmark::{Bookmark, FINGERPRINT_BYTES, Fingerprint};
 use super::content::{Content, FileId, Stat};
 use super::names::{Patterns, Problem, compression, unrotated};
 use super::reader::{BLOCK_BYTES, Reader, Standing};
+use crate::types::Timestamp;
 
 /// Half of the usual limit on descriptors.
 const MAX_OPEN_FILES: usize = 512;
@@ -65,7 +66,7 @@ impl<C: Clone + Default> Tailer<C> {
     }
 
     /// Lists the names again, and opens the files that hold something unread.
-    pub(super) fn scan(&mut self) {
+    pub(super) fn scan(&mut self, now: Option<Timestamp>) {
         let mut listing = self.patterns.list();
         let directories = self
             .readers
@@ -101,10 +102,17 @@ impl<C: Clone + Default> Tailer<C> {
         if has_moved && problems.is_empty() {
             self.give_up_on_missing_files();
         }
+        self.update_standings();
+        if now.is_some_and(|now| {
+            self.readers
+                .iter()
+                .any(|reader| reader.is_being_rotated(now))
+        }) {
+            problems.retain(|problem| problem.kind != io::ErrorKind::NotFound);
+        }
         problems
             .into_iter()
             .for_each(|problem| self.report(problem));
-        self.update_standings();
     }
 
     fn is_open(&self, id: FileId) -> bool {

@@ -111,7 +111,7 @@ impl<C: Clone + Default> Tailer<C> {
             totals: Totals::default(),
         };
         tailer.meet(&tailer.patterns.except(&saved.patterns), from_start);
-        tailer.scan();
+        tailer.scan(None);
         Ok(tailer)
     }
 
@@ -121,7 +121,7 @@ impl<C: Clone + Default> Tailer<C> {
             .scanned
             .is_none_or(|at| elapsed(at, now) >= SCAN_SECONDS)
         {
-            self.scan();
+            self.scan(Some(now));
             self.scanned = Some(now);
         }
         let mut bytes = 0;

@@ -13,7 +13,8 @@ pub const BLOCK_BYTES: usize = FINGERPRINT_BYTES + MAX_RECORD_BYTES;
 
 /// After this much silence, an entry that has no end marker is taken to be whole.
 const PAUSE_SECONDS: f64 = 0.5;
-/// A file that has lost its name shows that the service is up for this long after a write.
+/// A file that has lost its name shows that the service is up for this long after a write, or
+/// after the loss, since rotation takes a moment to put a new file there.
 const LIVE_SECONDS: f64 = 5.0;
 
 pub enum Step {
@@ -45,6 +46,8 @@ pub struct Reader<C> {
     kept: Vec<u8>,
     /// When the file last changed, or was first read.
     active: Option<Timestamp>,
+    /// When it was last known to have its name.
+    named: Option<Timestamp>,
     is_paused: bool,
     consumed: u64,
 }
@@ -59,6 +62,7 @@ impl<C> Reader<C> {
             seen: None,
             kept: Vec::new(),
             active: None,
+            named: None,
             is_paused: false,
             consumed: 0,
         }
@@ -71,6 +75,9 @@ impl<C> Reader<C> {
         buffer: &mut [u8],
         sink: &mut impl Sink<Cursor = C>,
     ) -> Step {
+        if self.standing == Standing::Listed {
+            self.named = Some(now);
+        }
         let step = self.content.stat().and_then(|stat| {
             if self.seen == Some(stat) {
                 return Ok(self.rest(stat, now, sink));
@@ -89,8 +96,13 @@ impl<C> Reader<C> {
     pub fn is_live(&self, now: Timestamp) -> bool {
         match self.standing {
             Standing::Listed => true,
-            _ => self.silence(now) < LIVE_SECONDS,
+            _ => self.silence(now) < LIVE_SECONDS || self.is_being_rotated(now),
         }
+    }
+
+    pub fn is_being_rotated(&self, now: Timestamp) -> bool {
+        let is_recent = |named| elapsed(named, now) < LIVE_SECONDS;
+        self.standing != Standing::Listed && self.named.is_some_and(is_recent)
     }
 
     /// Whether the file changed so lately that the sink has not been told of a pause.

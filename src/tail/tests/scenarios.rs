@@ -281,6 +281,18 @@ fn a_missing_file_is_reported_and_then_read_from_its_start() {
 }
 
 #[test]
+fn the_moment_between_a_rename_and_the_new_file_is_no_problem() {
+    let mut scene = Scene::new("access.log");
+    scene.wait(1);
+    scene.wait(60);
+    scene.rename("access.log", "access.log.1");
+    for (seconds, is_missed) in [(2, false), (5, true)] {
+        assert_eq!(scene.wait(seconds).readable, !is_missed);
+        assert_eq!(scene.tailer().problems().count(), usize::from(is_missed));
+    }
+}
+
+#[test]
 fn a_deleted_file_is_read_while_it_is_written_and_then_closed() {
     let mut scene = Scene::new("access.log");
     let mut writer = scene.writer("access.log");
