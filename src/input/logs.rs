@@ -15,7 +15,7 @@ use crate::windows;
 
 /// Small enough to stay in the CPU's cache between the read and the parser.
 const BLOCK_BYTES: usize = 64 * 1024;
-/// How much of a file is searched for its first time.
+/// How much of a file is searched for its first time, and for its kind of text.
 const HEAD_BYTES: u64 = 16 * 1024;
 /// About 1.5 GB of windows.
 const MAX_WINDOWS: usize = 10_000_000;
@@ -227,7 +227,10 @@ fn for_each_block(
         let failed = || format!("cannot read {}", path.display());
         let mut file = open_file(path)?;
         let mut reader = decompress(file.try_clone()?).with_context(failed)?;
-        let (mut cursor, mut held) = (Cursor::default(), 0);
+        let mut head = (&mut reader).take(HEAD_BYTES);
+        let mut held = io::copy(&mut head, &mut &mut buffer[..]).with_context(failed)? as usize;
+        check_text(&buffer[..held]).with_context(failed)?;
+        let mut cursor = Cursor::default();
         for block in 0u64.. {
             let read = reader
                 .read(&mut buffer[held..held + BLOCK_BYTES])
@@ -245,6 +248,19 @@ fn for_each_block(
         }
         done += size(path);
     }
+    Ok(())
+}
+
+/// No server writes these, but an editor or a shell that saved the log may have.
+fn check_text(head: &[u8]) -> Result<()> {
+    ensure!(
+        !matches!(head, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]),
+        "it is UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`"
+    );
+    ensure!(
+        head.contains(&b'\n') || !head.trim_ascii_end().contains(&b'\r'),
+        "its lines end in CR alone: convert them with `tr '\\r' '\\n'`"
+    );
     Ok(())
 }
 

@@ -14,7 +14,7 @@ pub fn widest<T>(job: impl FnOnce() -> T) -> T {
     job()
 }
 
-/// `LANES` times 16 bytes, and at most 64.
+/// 16, 32 or 64 bytes, in lanes of 16.
 #[derive(Clone, Copy, Debug)]
 pub struct Block<const LANES: usize>([[u8; 16]; LANES]);
 
@@ -24,17 +24,22 @@ impl<const LANES: usize> Block<LANES> {
     /// The start of the text, filled up with zeros. It is quick if the text is long enough.
     #[inline(always)]
     pub fn load(text: &[u8]) -> Self {
-        match text.as_chunks().0.first_chunk() {
-            Some(&lanes) => Self(lanes),
-            None => Self::load_short(text),
-        }
+        let padded;
+        Self(*match text.as_chunks().0.first_chunk() {
+            Some(lanes) => lanes,
+            None => {
+                padded = Self::pad(text);
+                &padded
+            }
+        })
     }
 
     #[cold]
-    fn load_short(text: &[u8]) -> Self {
+    #[inline(never)]
+    fn pad(text: &[u8]) -> [[u8; 16]; LANES] {
         let mut lanes = [[0; 16]; LANES];
         lanes.as_flattened_mut()[..text.len()].copy_from_slice(text);
-        Self(lanes)
+        lanes
     }
 
     #[inline(always)]
@@ -45,21 +50,29 @@ impl<const LANES: usize> Block<LANES> {
     /// Marks the bytes that are the same in both.
     #[inline(always)]
     pub fn same(&self, other: &Self) -> u64 {
-        let mut bits = 0;
-        for index in 0..LANES {
-            bits |= u64::from(lane::same(self.0[index], other.0[index])) << (16 * index);
-        }
-        bits
+        Self::gather(
+            #[inline(always)]
+            |index| lane::same(self.0[index], other.0[index]),
+        )
     }
 
     /// Both ends are included.
     #[inline(always)]
     pub fn within(&self, low: u8, high: u8) -> u64 {
-        let mut bits = 0;
-        for index in 0..LANES {
-            bits |= u64::from(lane::within(self.0[index], low, high)) << (16 * index);
+        Self::gather(
+            #[inline(always)]
+            |index| lane::within(self.0[index], low, high),
+        )
+    }
+
+    #[inline(always)]
+    fn gather(lane: impl Fn(usize) -> u16) -> u64 {
+        const { assert!(matches!(LANES, 1 | 2 | 4)) };
+        match LANES {
+            1 => lane(0).into(),
+            2 => join(lane(0), lane(1)).into(),
+            _ => u64::from(join(lane(0), lane(1))) | u64::from(join(lane(2), lane(3))) << 32,
         }
-        bits
     }
 
     /// The first `length` bytes, of at most 16, as a number.
@@ -75,6 +88,12 @@ impl<const LANES: usize> Block<LANES> {
         };
         u128::from_le_bytes(self.0[0]) & MASKS[length.min(16)]
     }
+}
+
+/// The compiler takes two lanes that are joined so for one AVX2 register.
+#[inline(always)]
+fn join(low: u16, high: u16) -> u32 {
+    u32::from(low) | u32::from(high) << 16
 }
 
 /// The bits of a block's first `length` bytes.

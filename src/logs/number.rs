@@ -44,7 +44,18 @@ pub fn integer(text: &[u8]) -> Option<(u64, &[u8])> {
 pub fn millionths(text: &[u8]) -> Option<(u64, &[u8])> {
     let (whole, rest) = integer(text)?;
     let (fraction, rest) = fraction(rest);
+    if let [b'e' | b'E', b'-' | b'+' | b'0'..=b'9', ..] = rest {
+        return with_exponent(text);
+    }
     Some((whole.checked_mul(1_000_000)?.checked_add(fraction)?, rest))
+}
+
+/// JSON libraries write small numbers so.
+#[cold]
+fn with_exponent(text: &[u8]) -> Option<(u64, &[u8])> {
+    let (number, rest) = span(text, |byte| byte.is_ascii_digit() || b".eE+-".contains(&byte));
+    let value: f64 = str::from_utf8(number).ok()?.parse().ok()?;
+    (value < 1e12).then_some(((value * 1e6).round() as u64, rest))
 }
 
 /// The millionths in a point and its digits, or zero if there are none.

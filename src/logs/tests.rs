@@ -180,6 +180,7 @@ fn json_keys_are_judged_by_name_and_value() {
         r#"{"time_local":"10/Jun/2025:12:00:01 +0000","request":"GET /a HTTP/1.1","status":"200","body_bytes_sent":"512","request_time":"0.250"}"#,
         r#"{ "@timestamp": "2025-06-10T14:00:01+02:00", "method": "GET", "uri": "/a", "code": 200, "size": 512, "duration_ms": 250 }"#,
         r#"{"msec":1749556801.000,"upstream":{"status":502,"duration":9.000},"http":{"method":"GET","path":"/a"},"status":200,"bytes":512,"rt":0.250}"#,
+        r#"{"time":"2025-06-10 12:00:01","request":"GET /a","status":200.0,"bytes":512.0,"request_time":2.5e-1}"#,
         r#"{"ts":1749556801000,"tags":["a]","b"],"req":"GET /a HTTP/2.0","urt":,"status":200,"bytes":900,"body_bytes_sent":512,"request_time":0.250}"#,
     ] {
         assert_eq!(only(None, line), expected, "{line}");
@@ -195,6 +196,7 @@ fn a_format_is_taken_as_it_stands_in_a_configuration() {
     for format in [
         r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent $request_time"#,
         "log_format main '$remote_addr - $remote_user [$time_local] ' # who\n  '\"$request\" $status $body_bytes_sent ${request_time}';",
+        r#"main escape=json '$_ - - [$time_local] "$request" $status $bytes_sent $request_time'"#,
         r#"LogFormat "%h %l %u %{end}t \"%m %U%q %H\" %>s %b %T" timed"#,
     ] {
         let request = only(Some(format), &line);

@@ -1,5 +1,6 @@
 //! The ways in which logs spell a time. Each reader returns it with the bytes after it.
 
+use super::block::{Block, first_bits};
 use super::number::{self, span};
 use crate::types::Timestamp;
 
@@ -14,6 +15,18 @@ const MINUTE_LENGTH: usize = 17;
 #[derive(Clone, Debug, Default)]
 pub struct TimeReader {
     minute: Option<([u8; MINUTE_LENGTH], i64)>,
+    stamp: Option<Stamp>,
+}
+
+/// A time with a zone and no fraction, of which only the second's digits may change.
+#[derive(Clone, Debug)]
+struct Stamp {
+    text: Block<2>,
+    /// A bit for each byte that must stay the same.
+    fixed: u64,
+    second_at: usize,
+    length: usize,
+    minute: i64,
 }
 
 impl TimeReader {
@@ -28,6 +41,18 @@ impl TimeReader {
 
     #[inline(always)]
     pub fn calendar<'a>(&mut self, text: &'a [u8]) -> Option<(Timestamp, &'a [u8])> {
+        if let Some(stamp) = &self.stamp
+            && !Block::load(text).same(&stamp.text) & stamp.fixed == 0
+        {
+            let second = read_second(&text[stamp.second_at..])?;
+            let time = Timestamp::from_micros((stamp.minute + second) * 1_000_000);
+            return Some((time, &text[stamp.length..]));
+        }
+        self.new_stamp(text)
+    }
+
+    #[inline(never)]
+    fn new_stamp<'a>(&mut self, text: &'a [u8]) -> Option<(Timestamp, &'a [u8])> {
         let (head, rest) = text.split_first_chunk::<MINUTE_LENGTH>()?;
         let minute = match self.minute {
             Some((known, minute)) if known == *head => minute,
@@ -38,12 +63,28 @@ impl TimeReader {
         } else {
             rest
         };
-        let second = two_digits(rest).filter(|&second| second <= 60)?;
-        let (fraction, rest) = number::fraction(&rest[2..]);
-        let (offset, rest) = zone(rest).unwrap_or((0, rest));
+        let (second, second_at) = (read_second(rest)?, text.len() - rest.len());
+        let (fraction, after) = number::fraction(&rest[2..]);
+        let has_fraction = after.len() + 2 < rest.len();
+        let (offset, rest) = zone(after).unwrap_or((0, after));
+        if !has_fraction && rest.len() < after.len() {
+            let length = text.len() - rest.len();
+            self.stamp = Some(Stamp {
+                text: Block::load(text),
+                fixed: first_bits(length) & !(0b11 << second_at),
+                second_at,
+                length,
+                minute: minute - offset,
+            });
+        }
         let micros = (minute + second - offset) * 1_000_000 + fraction as i64;
         Some((Timestamp::from_micros(micros), rest))
     }
+}
+
+#[inline(always)]
+fn read_second(text: &[u8]) -> Option<i64> {
+    two_digits(text).filter(|&second| second <= 60)
 }
 
 #[cold]
@@ -62,7 +103,7 @@ fn read_minute(head: &[u8; MINUTE_LENGTH]) -> Option<i64> {
 }
 
 /// The seconds east of UTC in `Z`, `+0200` or `-08:00`, perhaps after a space.
-#[inline]
+#[inline(always)]
 pub fn zone(text: &[u8]) -> Option<(i64, &[u8])> {
     let (sign, rest) = match text {
         [b'Z', rest @ ..] => return Some((0, rest)),
@@ -112,7 +153,7 @@ pub fn short_date(text: &[u8]) -> Option<(Timestamp, &[u8])> {
     Some((Timestamp::from_seconds(seconds), after))
 }
 
-#[inline]
+#[inline(always)]
 fn two_digits(text: &[u8]) -> Option<i64> {
     match *text {
         [tens @ b'0'..=b'9', ones @ b'0'..=b'9', ..] => {

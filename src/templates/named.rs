@@ -32,10 +32,11 @@ impl Default for Named {
 impl Named {
     #[inline(always)]
     pub fn class(&mut self, method: Method, class: Class) -> Slot {
-        self.classes[method.0][class as usize].unwrap_or_else(|| {
-            let slot = self.joined([method.text(), class.text()]);
-            *self.classes[method.0][class as usize].insert(slot)
-        })
+        if let Some(slot) = self.classes[method.0][class as usize] {
+            return slot;
+        }
+        let slot = self.joined([method.text(), class.text()]);
+        *self.classes[method.0][class as usize].insert(slot)
     }
 
     #[inline(never)]

@@ -200,6 +200,17 @@ fn a_scan_evicts_no_route_whatever_it_is_answered() {
 }
 
 #[test]
+fn a_site_too_large_for_the_tree_still_has_its_upper_routes_learned() {
+    let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
+    let mut visit = || {
+        let [a, b, c] = [(); 3].map(|()| rng.char('g'..='z'));
+        (get(&mut templater, &format!("/{a}/{b}/{c}")), format!("GET /{a}/{b}/"))
+    };
+    let visits: Vec<_> = (0..50_000).map(|_| visit()).collect();
+    assert!(visits[45_000..].iter().all(|(template, start)| template.starts_with(start)));
+}
+
+#[test]
 fn an_error_on_a_known_route_counts_under_it() {
     let mut templater = plain();
     repeat(&mut templater, "/items/1", 50);

@@ -47,6 +47,22 @@ impl Default for Places {
 }
 
 impl Places {
+    fn add_to_bucket(&mut self, buckets: &mut Vec<(u8, u32)>, bucket: u8, weight: u32) {
+        let at = buckets.partition_point(|entry| entry.0 < bucket);
+        match buckets.get_mut(at) {
+            Some(entry) if entry.0 == bucket => {
+                entry.1 = entry.1.saturating_add(weight);
+                self.by_bucket[usize::from(bucket)] = at as u8;
+            }
+            _ => {
+                buckets.insert(at, (bucket, weight));
+                for (place, entry) in buckets.iter().enumerate().skip(at) {
+                    self.by_bucket[usize::from(entry.0)] = place as u8;
+                }
+            }
+        }
+    }
+
     #[inline]
     pub fn open(&mut self, start: Timestamp, seconds: u32) -> Box<Tally> {
         let mut tally = self.spare.pop_back().unwrap_or_else(|| {
@@ -220,20 +236,10 @@ pub fn add_totals(window: &mut Window, request: &Request<'_>, weight: u32, place
         let latency = window.latency.get_or_insert_default();
         add(&mut latency.sum_micros, micros);
         let bucket = Latency::bucket(micros);
-        let hint = &mut places.by_bucket[usize::from(bucket)];
-        match latency.buckets.get_mut(usize::from(*hint)) {
+        let hint = places.by_bucket[usize::from(bucket)];
+        match latency.buckets.get_mut(usize::from(hint)) {
             Some(entry) if entry.0 == bucket => entry.1 = entry.1.saturating_add(weight),
-            _ => *hint = add_to_bucket(&mut latency.buckets, bucket, weight),
+            _ => places.add_to_bucket(&mut latency.buckets, bucket, weight),
         }
     }
-}
-
-/// Returns the bucket's place.
-fn add_to_bucket(buckets: &mut Vec<(u8, u32)>, bucket: u8, weight: u32) -> u8 {
-    let at = buckets.partition_point(|entry| entry.0 < bucket);
-    match buckets.get_mut(at) {
-        Some(entry) if entry.0 == bucket => entry.1 = entry.1.saturating_add(weight),
-        _ => buckets.insert(at, (bucket, weight)),
-    }
-    at as u8
 }

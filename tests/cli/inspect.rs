@@ -231,6 +231,8 @@ fn a_log_that_cannot_be_read_is_named_with_the_cause_and_none_of_its_text() {
     for (bytes, cause) in [
         (&b"password=SECRET\n"[..], "--format"),
         (b"", "empty"),
+        (b"SECRET\rSECRET\r", "CR alone"),
+        (b"\xFF\xFEa\0\n\0", "UTF-16"),
         (b"\x1F\x8B\x08\x00SECRET", "cannot read"),
         (b"BZh9SECRET", "only gzip and zstd"),
     ] {

@@ -3,11 +3,13 @@
 /// Joins the quoted parts of `log_format name '…' '…';` or `LogFormat "…" name`, with or without
 /// the directive's name. Anything else is returned as it is.
 pub fn unquote(text: &str) -> String {
-    let first_word = text.split_whitespace().next().unwrap_or_default();
-    let is_directive = ["log_format", "LogFormat"]
-        .iter()
-        .any(|name| first_word.eq_ignore_ascii_case(name));
-    if !is_directive && !text.starts_with('\'') {
+    // The directive's name, the format's name and `escape=` may come before the first quote.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "_-=".contains(c);
+    let rest = text.trim_start_matches(is_plain);
+    let before = text[..text.len() - rest.len()].to_ascii_lowercase();
+    let is_named = before.starts_with("log_format") || before.starts_with("logformat");
+    let is_quoted = rest.starts_with('\'') && !before.ends_with('=');
+    if !is_named && !is_quoted {
         return unescape(text);
     }
     let mut joined = String::new();

@@ -138,6 +138,10 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn has_latency(&self) -> bool {
+        (self.steps.iter()).any(|step| matches!(step.role, Role::Latency { .. }))
+    }
+
     pub fn compile(format: &str, split_by: Option<&str>) -> Result<Self> {
         ensure!(
             !format.contains(['\n', '\r']),

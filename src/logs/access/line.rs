@@ -33,10 +33,11 @@ impl Layout {
         let (mut request, mut parts) = (blank(), Parts::default());
         let rest = self.read_head(&mut request, &mut parts, times);
         let first = self.head as usize;
-        if rest
-            .and_then(|rest| self.fill(first, rest, &mut request, &mut parts, times))
-            .is_none()
-        {
+        let is_read = match rest {
+            Some(rest) => self.fill(first, rest, &mut request, &mut parts, times),
+            None => None,
+        };
+        if is_read.is_none() {
             (request, parts) = (blank(), Parts::default());
             if self.head == Head::Other || self.fill_all(&mut request, &mut parts, times).is_none()
             {
@@ -177,13 +178,13 @@ impl Step {
                     return None;
                 };
                 request.set_status(status as u16);
-                rest
+                number::fraction(rest).1
             }
             Role::Bytes => {
                 let (bytes, rest) =
                     number::integer(text).or_else(|| Some((0, self.unset(text)?)))?;
                 request.bytes = Some(bytes);
-                rest
+                number::fraction(rest).1
             }
             Role::Latency { units_per_second } => match number::millionths(text) {
                 Some((value, rest)) if units_per_second == 1 => {
@@ -222,6 +223,7 @@ impl<'a> Parts<'a> {
     #[inline(always)]
     fn action(&self) -> Action<'a> {
         let (method, target) = match self.line {
+            Some([b'G', b'E', b'T', b' ', rest @ ..]) => (&b"GET"[..], without_protocol(rest)),
             Some(line) => {
                 let (method, rest) = span(line, |byte| byte.is_ascii_uppercase());
                 let Some(rest) = rest.strip_prefix(b" ").filter(|_| !method.is_empty()) else {
@@ -245,9 +247,8 @@ impl<'a> Parts<'a> {
 #[inline(always)]
 fn without_protocol(text: &[u8]) -> &[u8] {
     match text {
-        [target @ .., b' ', b'H', b'T', b'T', b'P', b'/', _, b'.', _]
-        | [target @ .., b' ', b'H', b'T', b'T', b'P', b'/', _] => target,
-        _ => text,
+        [rest @ .., _, b'.', _] | [rest @ .., _] => rest.strip_suffix(b" HTTP/").unwrap_or(text),
+        [] => text,
     }
 }
 

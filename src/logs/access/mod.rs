@@ -23,6 +23,9 @@ const LINES_BETWEEN_CHECKS: u32 = 512;
 /// Layouts kept beside the usual one, for logs that mix a few.
 const SPARE_LAYOUTS: usize = 8;
 
+const NO_LATENCY_IN_FORMAT: &str =
+    "the format has no latency, so none is reported: that needs $request_time (Apache: %D)";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Given,
@@ -90,7 +93,7 @@ impl AccessReader {
         let guess = Guess {
             name,
             text,
-            ..Guess::default()
+            note: (!layout.has_latency()).then_some(NO_LATENCY_IN_FORMAT),
         };
         self.known.push(Known { guess, layout });
         self.mode = Mode::Given;

@@ -21,6 +21,10 @@ use crate::types::Template;
 
 const ROOT: u32 = 0;
 const MAX_NODES: usize = 8192;
+/// With so many nodes the tree takes no more names, and judges those it has for so many requests.
+/// Were it emptied at once, no name in a large site would last long enough to be shown.
+const CROWDED_NODES: usize = 5120;
+const CROWDED_REQUESTS: u32 = 1 << 16;
 const MAX_SHOWN_NAMES: usize = 1024;
 /// Deeper segments become `**`.
 const MAX_DEPTH: usize = 8;
@@ -87,6 +91,8 @@ struct Node {
     /// How many different names, and how many requests with a name, have followed this node.
     names: u32,
     name_hits: u32,
+    /// A name found no room here, so `names` is too low.
+    has_refused: bool,
     /// The length of the last token that followed.
     token_length: usize,
     /// Present in a wide position.
@@ -103,6 +109,7 @@ pub struct Tree {
     shown: usize,
     /// It changes whenever a name is shown or dropped.
     revision: u32,
+    crowded_requests: u32,
     key_sets: Option<KeySets>,
 }
 
@@ -113,6 +120,7 @@ impl Default for Tree {
             children: Children::default(),
             shown: 0,
             revision: 0,
+            crowded_requests: 0,
             key_sets: None,
         }
     }
@@ -121,7 +129,12 @@ impl Default for Tree {
 impl Tree {
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.nodes.len() >= MAX_NODES
+        self.nodes.len() >= MAX_NODES || self.crowded_requests > CROWDED_REQUESTS
+    }
+
+    #[inline(always)]
+    fn is_crowded(&self) -> bool {
+        self.nodes.len() >= CROWDED_NODES
     }
 
     /// The request's leaf; `None` if it is doubted and on no known path.
@@ -134,6 +147,7 @@ impl Tree {
         lesson: Lesson,
     ) -> Option<u32> {
         let (mut node, mut start, mut depth) = (ROOT, 0, 0);
+        self.crowded_requests += u32::from(self.is_crowded());
         let path = path.skip(1);
         for end in path.ends(b'/') {
             let part = path.between(start, end);
@@ -157,9 +171,11 @@ impl Tree {
 
     #[inline(always)]
     fn segment(&mut self, parent: u32, part: Padded<'_>, lesson: Lesson) -> Option<u32> {
-        let name = Label::read(part);
-        if let Some(child) = self.child(parent, name.hash) {
-            return Some(self.hit(parent, child, lesson));
+        // Most names are known, and need no judging. Most that start with a digit are no names.
+        if !part.text().first().is_some_and(u8::is_ascii_digit)
+            && let Some(child) = self.child(parent, Label::read(part).hash)
+        {
+            return self.known_name(parent, child, lesson);
         }
         let position = &mut self.nodes[parent as usize];
         let mark = match Shape::of(part) {
@@ -167,7 +183,7 @@ impl Tree {
             Shape::Opaque => ANY,
             // By chance, some of a position's tokens look like names. They are as long as the others.
             Shape::Name if part.len() != position.token_length || is_plain(part.text()) => {
-                return self.new_name(parent, name, lesson);
+                return self.name(parent, Label::read(part), lesson);
             }
             _ if parent != ROOT && position.watched.is_some() => ANY,
             Shape::Name | Shape::Token => {
@@ -196,10 +212,9 @@ impl Tree {
     #[inline(always)]
     fn keys(&mut self, node: u32, keys: Label<'_>, lesson: Lesson) -> Option<u32> {
         let parent = self.mark(node, QUERY, lesson)?;
-        match self.child(parent, keys.hash) {
-            Some(child) => Some(self.hit(parent, child, lesson)),
-            None if keys.text == ANY.text => self.mark(parent, ANY, lesson),
-            None => self.new_name(parent, keys, lesson),
+        match keys.text {
+            b"*" => self.mark(parent, ANY, lesson),
+            _ => self.name(parent, keys, lesson),
         }
     }
 
@@ -228,7 +243,23 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn new_name(&mut self, parent: u32, name: Label<'_>, lesson: Lesson) -> Option<u32> {
+    fn known_name(&mut self, parent: u32, child: u32, lesson: Lesson) -> Option<u32> {
+        self.hit(parent, child, lesson);
+        // A crowded tree grows no branches under names that may never be shown.
+        if self.is_crowded() && !self.is_shown(child) {
+            if lesson == Lesson::Learn {
+                self.show_if_common(child);
+            }
+            return self.mark(parent, ANY, lesson);
+        }
+        Some(child)
+    }
+
+    #[inline(always)]
+    fn name(&mut self, parent: u32, name: Label<'_>, lesson: Lesson) -> Option<u32> {
+        if let Some(child) = self.child(parent, name.hash) {
+            return self.known_name(parent, child, lesson);
+        }
         let kept = match lesson {
             Lesson::Learn if self.nodes[parent as usize].watched.is_some() => {
                 self.watch(parent, name)
@@ -236,7 +267,10 @@ impl Tree {
             Lesson::Learn => self.admit(parent, name),
             Lesson::Known | Lesson::Doubt => None,
         };
-        let child = kept.or_else(|| self.mark(parent, ANY, lesson))?;
+        let child = match kept {
+            Some(child) => child,
+            None => self.mark(parent, ANY, lesson)?,
+        };
         Some(self.hit(parent, child, lesson))
     }
 
@@ -273,6 +307,10 @@ impl Tree {
     /// Takes a new name into a position that has had few so far, unless it is one too many.
     #[cold]
     fn admit(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
+        if self.is_crowded() {
+            self.nodes[parent as usize].has_refused = true;
+            return None;
+        }
         // Titles come in numbers, and all the more after a date.
         let position = &self.nodes[parent as usize];
         let is_dated =
@@ -312,7 +350,7 @@ impl Tree {
 
     /// Counts a name in a wide position by majority vote, which takes no memory for each name, and
     /// keeps it once it is very frequent.
-    #[inline]
+    #[inline(always)]
     fn watch(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
         let position = &mut self.nodes[parent as usize];
         let watched = position.watched.as_mut()?;
@@ -339,7 +377,6 @@ impl Tree {
 
     /// A position has few names once its requests outnumber the square of their count several times.
     /// A mere multiple would be met by visitors who come one after another, each to their own page.
-    #[inline]
     fn show_if_common(&mut self, at: u32) {
         let node = &self.nodes[at as usize];
         if node.standing != Standing::Masked
@@ -349,7 +386,7 @@ impl Tree {
             return;
         }
         let position = &self.nodes[node.parent as usize];
-        let has_few = position.name_hits >= 4 * position.names * position.names + MIN_HITS;
+        let has_few = !position.has_refused && position.name_hits >= 4 * position.names * position.names + MIN_HITS;
         let is_frequent = node.hits >= 2 * MIN_HITS
             && is_dominant(
                 node.parent,
