@@ -53,7 +53,9 @@ pub fn millionths(text: &[u8]) -> Option<(u64, &[u8])> {
 /// JSON libraries write small numbers so.
 #[cold]
 fn with_exponent(text: &[u8]) -> Option<(u64, &[u8])> {
-    let (number, rest) = span(text, |byte| byte.is_ascii_digit() || b".eE+-".contains(&byte));
+    let (number, rest) = span(text, |byte| {
+        byte.is_ascii_digit() || b".eE+-".contains(&byte)
+    });
     let value: f64 = str::from_utf8(number).ok()?.parse().ok()?;
     (value < 1e12).then_some(((value * 1e6).round() as u64, rest))
 }

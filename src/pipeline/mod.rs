@@ -160,6 +160,7 @@ impl Counter {
     }
 
     /// The next amendment or whole window, oldest first. Call it until it gives `None`.
+    #[inline]
     pub fn close_next(&mut self, clock: Clock) -> Option<Counted> {
         let Stages {
             windows, templater, ..

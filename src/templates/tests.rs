@@ -136,6 +136,25 @@ fn no_visitor_is_named_from_the_first_window_on() {
 }
 
 #[test]
+fn visitors_who_come_in_bursts_are_masked_once_they_prove_many() {
+    let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
+    let lines: Vec<_> = (0..600)
+        .map(|_| format!("/users/{}", word(&mut rng)))
+        .collect();
+    let templates: Vec<_> = lines
+        .iter()
+        .map(|line| repeat(&mut templater, line, 60))
+        .collect();
+    assert!(
+        templates[14..]
+            .iter()
+            .all(|template| template == "GET /users/*")
+    );
+    assert_eq!(get(&mut templater, &lines[0]), "GET /users/*");
+    assert_eq!(repeat(&mut templater, "/users/me", 5000), "GET /users/me");
+}
+
+#[test]
 fn dated_titles_become_one_route() {
     for posts in [10, 40, 2000] {
         let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
@@ -204,10 +223,17 @@ fn a_site_too_large_for_the_tree_still_has_its_upper_routes_learned() {
     let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
     let mut visit = || {
         let [a, b, c] = [(); 3].map(|()| rng.char('g'..='z'));
-        (get(&mut templater, &format!("/{a}/{b}/{c}")), format!("GET /{a}/{b}/"))
+        (
+            get(&mut templater, &format!("/{a}/{b}/{c}")),
+            format!("GET /{a}/{b}/"),
+        )
     };
     let visits: Vec<_> = (0..50_000).map(|_| visit()).collect();
-    assert!(visits[45_000..].iter().all(|(template, start)| template.starts_with(start)));
+    assert!(
+        visits[45_000..]
+            .iter()
+            .all(|(template, start)| template.starts_with(start))
+    );
 }
 
 #[test]

@@ -239,34 +239,42 @@ impl Windows {
     }
 
     /// The next amendment or whole window, oldest first.
+    #[inline]
     pub fn close_next(&mut self, clock: Clock, templater: &mut Templater) -> Option<Counted> {
         self.hot = None;
         if let Clock::Live(now) | Clock::Blind(now) = clock {
             self.follow(now);
         }
         let first = self.open.front().map(|tally| tally.start());
-        if first
+        let is_late = first
             .zip(self.next)
-            .is_some_and(|(first, next)| first < next)
-        {
-            let mut counted = self.places.close(self.open.pop_front()?, templater);
-            counted.amendment = true;
-            return Some(counted);
-        }
-        let start = self.next_whole(clock, first)?;
-        self.next = Some(start.plus_seconds(self.width.into()));
+            .is_some_and(|(first, next)| first < next);
+        let start = if is_late {
+            first?
+        } else {
+            self.next_whole(clock, first)?
+        };
         let tally = self.open.pop_front_if(|tally| tally.start() == start);
         let is_known = tally.is_some() || !matches!(clock, Clock::Blind(_));
         let tally = tally.unwrap_or_else(|| self.places.open(start, self.width));
         let mut counted = self.places.close(tally, templater);
-        self.backends.complete(&mut counted);
+        counted.amendment = is_late;
+        if !is_late {
+            self.next = Some(start.plus_seconds(self.width.into()));
+            self.complete(&mut counted, is_known);
+        }
+        Some(counted)
+    }
+
+    /// Tells zero from missing in a whole window and in its backends'.
+    fn complete(&mut self, counted: &mut Counted, is_known: bool) {
+        self.backends.complete(counted);
         if is_known {
             self.provides.declare_logged(&mut counted.window);
             for (_, window) in &mut counted.backends {
                 self.provides.declare_logged(window);
             }
         }
-        Some(counted)
     }
 
     /// The start of the next window, if it is whole. Long gaps are passed over.

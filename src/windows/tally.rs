@@ -84,7 +84,7 @@ impl Places {
         tally.counts.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn close(&mut self, mut tally: Box<Tally>, templater: &mut Templater) -> Counted {
         self.settle(&mut tally, templater);
         let blank = tally.blank();

@@ -1,6 +1,6 @@
 //! A short cut through the standard fields that most lines start with.
 //!
-//! It takes a third of the instructions of the layout's steps, and gives up at anything unusual.
+//! It is much quicker than the layout's steps, and gives up at anything unusual.
 
 use super::layout::{Head, Layout};
 use super::line::Parts;

@@ -3,7 +3,7 @@
 //! Each node is a position: what may follow one beginning of a URL. A name there is masked until it
 //! is common and the position has proved to hold few names. A position with many is *wide*: it keeps
 //! no more names, except one that takes a large share of its requests. A name that has been shown is
-//! never pushed out by others, unless it is a title that had few requests.
+//! never pushed out, unless it had few requests and proves to be one of many like it.
 
 mod children;
 mod saved;
@@ -30,14 +30,16 @@ const MAX_SHOWN_NAMES: usize = 1024;
 const MAX_DEPTH: usize = 8;
 /// No name is shown before it has had this many requests.
 const MIN_HITS: u32 = 16;
-/// A name with so many requests stays when its position turns wide, even if it reads like a title.
+/// A name with so many requests stays when its position turns wide, whatever its fellows are like.
 const ESTABLISHED_HITS: u32 = 256;
 /// A name of this many words reads like a title.
 const TITLE_WORDS: usize = 3;
 /// How many names a wide position watches for one that is very frequent.
 const WATCHED_NAMES: usize = 128;
-/// A wide position counts afresh after this many requests, so that a past scan is forgotten.
+/// A wide position halves its counts at this many requests, so that a past scan is forgotten.
 const WATCH_PERIOD: u32 = 1 << 14;
+/// A share there is taken of at least so many, or one visitor's burst would seem frequent.
+const LEAST_WATCHED_HITS: u32 = 4096;
 
 const ANY: Label<'_> = Label::mark(rules::ANY);
 const ID: Label<'_> = Label::mark(rules::ID);
@@ -328,17 +330,27 @@ impl Tree {
     }
 
     fn widen(&mut self, parent: u32) {
-        for at in parent + 1..self.nodes.len() as u32 {
-            if self.nodes[at as usize].parent != parent {
-                continue;
-            }
+        let is_child = |&at: &u32| self.nodes[at as usize].parent == parent;
+        let children: Vec<_> = (parent + 1..self.nodes.len() as u32)
+            .filter(is_child)
+            .collect();
+        // A scan asks for each name once, whereas visitors ask as often as those who were shown.
+        let names = children
+            .iter()
+            .map(|&at| &self.nodes[at as usize])
+            .filter(|node| node.standing == Standing::Masked);
+        let (count, hits) = names.fold((0, 0), |(count, hits), node| {
+            (count + 1, hits + u64::from(node.hits))
+        });
+        let usual_hits = hits / u64::max(count, 1);
+        for at in children {
             self.show_if_common(at);
             let node = &self.nodes[at as usize];
-            let is_passing_title = parent != ROOT
-                && node.standing == Standing::Shown
+            let is_title = parent != ROOT && segment::words(node.label.as_bytes()) >= TITLE_WORDS;
+            let is_one_of_many = node.standing == Standing::Shown
                 && node.hits < ESTABLISHED_HITS
-                && segment::words(node.label.as_bytes()) >= TITLE_WORDS;
-            if node.standing == Standing::Masked || is_passing_title {
+                && (is_title || u64::from(node.hits) < 4 * usual_hits);
+            if node.standing == Standing::Masked || is_one_of_many {
                 self.children.remove(parent, node.hash);
                 self.set_standing(at, Standing::Dropped);
             }
@@ -355,8 +367,8 @@ impl Tree {
         let position = &mut self.nodes[parent as usize];
         let watched = position.watched.as_mut()?;
         if position.name_hits > WATCH_PERIOD {
-            position.name_hits = 0;
-            watched.fill((0, 0));
+            position.name_hits /= 2;
+            watched.iter_mut().for_each(|(_, lead)| *lead /= 2);
         }
         let (holder, lead) = &mut watched[(name.hash >> 32) as usize % WATCHED_NAMES];
         let wins = *holder == name.hash as u32 || *lead == 0;
@@ -367,7 +379,12 @@ impl Tree {
         let is_frequent = *lead >= 2 * MIN_HITS
             && *holder == name.hash as u32
             && self.shown < MAX_SHOWN_NAMES
-            && is_dominant(parent, name.text, *lead, position.name_hits);
+            && is_dominant(
+                parent,
+                name.text,
+                *lead,
+                position.name_hits.max(LEAST_WATCHED_HITS),
+            );
         if !is_frequent {
             return None;
         }
@@ -386,7 +403,8 @@ impl Tree {
             return;
         }
         let position = &self.nodes[node.parent as usize];
-        let has_few = !position.has_refused && position.name_hits >= 4 * position.names * position.names + MIN_HITS;
+        let has_few = !position.has_refused
+            && position.name_hits >= 4 * position.names * position.names + MIN_HITS;
         let is_frequent = node.hits >= 2 * MIN_HITS
             && is_dominant(
                 node.parent,
