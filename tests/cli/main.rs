@@ -8,6 +8,7 @@ mod backtest;
 mod check;
 mod csv;
 mod fleet;
+mod history_input;
 mod inspect;
 mod integrations;
 mod layers;
