@@ -26,7 +26,8 @@ use crate::power::Decision;
 use crate::types::Timestamp;
 
 /// Decides on each prediction and each look at the machine, until `stop` completes or something
-/// fails. Either way the machine is then given back. `show` gets each decision that is news.
+/// fails. Either way the machine is then given back. `show` gets each change, and in a dry run
+/// the answer to each prediction too.
 pub async fn run(
     mut controller: Controller,
     config: &ControlConfig,
@@ -48,9 +49,7 @@ pub async fn run(
                     decision.plan,
                     decision.reason.is_doubt().then_some(decision.reason),
                 ));
-                if gist != last
-                    || (is_prediction && decision.peak.is_some() && controller.is_dry_run())
-                {
+                if gist != last || (is_prediction && controller.is_dry_run()) {
                     show(now, &decision)?;
                 }
                 last = gist;

@@ -59,7 +59,10 @@ impl Reason {
             Self::Growing => ("growing", "the forecast peak needs more"),
             Self::Holding => ("holding", "the forecast peak is covered"),
             Self::Shrinking => ("shrinking", "capacity has been spare for long enough"),
-            Self::NoPrediction => ("no_prediction", "no prediction has come from the agent"),
+            Self::NoPrediction => (
+                "no_prediction",
+                "the agent has sent nothing for the service",
+            ),
             Self::Stale => ("stale", "the last prediction is out of date"),
             Self::NotReady => (
                 "not_ready",
