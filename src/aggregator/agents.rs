@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Interval, MissedTickBehavior};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::roster::Refusal;
@@ -19,6 +21,8 @@ const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A whole group asks for a new model at once, and each download has buffers of its own.
 const MAX_DOWNLOADS: usize = 128;
+/// Over all downloads. At 64 MB/s they leave the network and the core to predictions.
+const CHUNK_INTERVAL: Duration = Duration::from_millis(1);
 const CACHED_MODELS: usize = 8;
 
 pub struct Agents {
@@ -26,15 +30,19 @@ pub struct Agents {
     /// Lets one request be unpacked at a time, which bounds the memory that takes.
     unpacking: Semaphore,
     downloads: Arc<Semaphore>,
+    pace: Arc<Mutex<Interval>>,
     /// Verified files, the latest first.
     models: Mutex<VecDeque<(proto::FetchModelRequest, Bytes)>>,
 }
 
 pub fn service(fleet: Arc<Fleet>) -> fleet_server::FleetServer<Agents> {
+    let mut pace = tokio::time::interval(CHUNK_INTERVAL);
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let agents = Agents {
         fleet,
         unpacking: Semaphore::new(1),
         downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
+        pace: Arc::new(pace.into()),
         models: Mutex::default(),
     };
     fleet_server::FleetServer::new(agents).max_decoding_message_size(MAX_MESSAGE_BYTES)
@@ -73,10 +81,15 @@ impl fleet_server::Fleet for Agents {
         Peer::calling(&request)?.may_report()?;
         let file = self.model(request.into_inner()).await?;
         let turn = self.downloads.clone().acquire_owned().await;
-        let chunks = stream::iter((0..file.len()).step_by(CHUNK_BYTES)).map(move |start| {
+        let pace = self.pace.clone();
+        let chunks = stream::iter((0..file.len()).step_by(CHUNK_BYTES)).then(move |start| {
             let _held_until_the_stream_ends = &turn;
             let data = file[start..file.len().min(start + CHUNK_BYTES)].to_vec();
-            Ok(proto::ModelChunk { data })
+            let pace = pace.clone();
+            async move {
+                pace.lock().await.tick().await;
+                Ok(proto::ModelChunk { data })
+            }
         });
         Ok(Response::new(Box::pin(chunks)))
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
 use prost::Message as _;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
@@ -23,6 +25,8 @@ use crate::store::Relay;
 use crate::types::{Prediction, Timestamp};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// Telling thousands of agents of a change at once would hold up their predictions.
+const ASSIGNMENT_SPREAD: Duration = Duration::from_secs(1);
 const MAX_PREDICTION_BYTES: usize = 128 << 10;
 const MAX_BACKENDS: usize = 4096;
 /// A connection that has been replaced may still deliver what was on its way, but not for longer.
@@ -134,8 +138,7 @@ impl Session {
         outbox: &Outbox,
     ) -> tonic::Result<()> {
         let mut plans = self.fleet.plans.subscribe();
-        plans.mark_changed();
-        let mut assigned = Vec::new();
+        let (mut assigned, mut due) = (Vec::new(), Some(Instant::now()));
         loop {
             tokio::select! {
                 message = inbox.message() => match message {
@@ -145,7 +148,11 @@ impl Session {
                     Err(status) if status.code() == tonic::Code::OutOfRange => return Err(status),
                     Ok(None) | Err(_) => return Ok(()),
                 },
-                Ok(()) = plans.changed() => {
+                Ok(()) = plans.changed(), if due.is_none() => {
+                    due = Some(Instant::now() + ASSIGNMENT_SPREAD.mul_f64(fastrand::f64()));
+                }
+                Some(()) = OptionFuture::from(due.map(sleep_until)) => {
+                    due = None;
                     let wanted = self.assignments(plans.borrow_and_update().as_deref());
                     for assignment in wanted.iter().filter(|one| !assigned.contains(*one)) {
                         outbox.send(Ok(assignment.clone())).await.ok();

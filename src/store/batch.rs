@@ -4,9 +4,9 @@
 //! It names its own templates, so it can be read alone. The values lie in columns, which compress
 //! far better than rows.
 
-use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::types::{Cpu, Latency, Template, TemplateCount, Timestamp, Window};
@@ -118,11 +118,12 @@ struct Columns {
 impl Columns {
     fn of(batch: &Batch) -> Self {
         let counts = batch.rows().flat_map(|(_, window)| &window.templates);
-        let templates: BTreeSet<_> = counts.map(|count| &count.template).collect();
+        let templates: HashSet<_> = counts.map(|count| &count.template).collect();
         let mut columns = Self {
             templates: templates.into_iter().cloned().collect(),
             ..Self::default()
         };
+        columns.templates.sort_unstable();
         let mut previous_start = 0;
         for (backend, window) in batch.rows() {
             columns.backend.push(backend.map(str::to_owned));

@@ -79,11 +79,12 @@ pub fn compact(batches: &[Bytes], minutes: Option<&[u8]>) -> Result<Compacted, B
         earlier.windows.len() < FULL_ROLLUPS && bytes + unpacked_bound(earlier) <= MAX_MERGED_BYTES
     });
     let extends_minutes = earlier.is_some();
-    let seal = |batch| Block::seal(batch).ok_or(BatchError::Damaged("it has no windows".into()));
+    let seal =
+        |batch: &Batch| Block::seal(batch).ok_or(BatchError::Damaged("it has no windows".into()));
     let sealed_windows = seal(&windows)?;
     let mut rollups = Merger::rolling_up(ROLLUP_SECONDS);
     rollups.add(earlier.unwrap_or_default());
-    rollups.add(windows.clone());
+    rollups.add(windows);
     Ok(Compacted {
         consumed,
         windows: sealed_windows,

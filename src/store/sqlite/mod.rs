@@ -34,6 +34,7 @@ const MODELS_SCHEMA: &str = r#"
 /// The pause after a commit, in which shipments gather to share the next one's sync.
 const COMMIT_PAUSE: Duration = Duration::from_millis(25);
 const MAX_COMMIT_SHIPMENTS: usize = 1024;
+const MAINTENANCE_NICE: i32 = 10;
 
 type Append = (Shipment, oneshot::Sender<Result<usize>>);
 
@@ -133,11 +134,18 @@ impl Store for Sqlite {
         let (history, models) = (self.history.clone(), self.models.clone());
         let retention = self.retention;
         let maintain = move || {
+            // A fleet that started together falls due together, and predictions must not wait for
+            // that. On Linux this lowers only the calling thread, and for good.
+            rustix::process::nice(MAINTENANCE_NICE).ok();
             let mut usage = upkeep::maintain(&history, retention, now)?;
             usage.damage.append(&mut lock(&models).damage);
             Ok(usage)
         };
-        spawn_blocking(maintain).await?
+        let (reply, usage) = oneshot::channel();
+        std::thread::Builder::new()
+            .name("maintenance".into())
+            .spawn(move || reply.send(maintain()).ok())?;
+        usage.await?
     }
 
     async fn put_model(&self, group: &str, version: &str, file: Bytes) -> Result<()> {

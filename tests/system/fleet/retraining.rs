@@ -80,7 +80,8 @@ impl Fleet {
             node.take_assignment().await;
             let windows = node.traffic.seconds(self.clock, seconds);
             let mut outlook = Outlook::default();
-            for window in &windows {
+            // Of a long leap, history has all and the forecaster only the end.
+            for window in &windows[windows.len().saturating_sub(200)..] {
                 outlook = node.forecaster.observe(window);
                 let cpu = outlook.estimate[Target::Cpu]
                     .zip(outlook.observed[Target::Cpu])
