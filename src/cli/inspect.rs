@@ -9,6 +9,7 @@ use super::output;
 use crate::input::logs::{count_logs, in_sequence};
 use crate::logs::Format;
 use crate::pipeline::Totals;
+use crate::templates::MALFORMED;
 use crate::types::{Target, Template, Timestamp, Window};
 
 /// Shows what tailcast reads in finished logs: totals, windows or templates.
@@ -64,6 +65,10 @@ pub fn run(args: Args) -> Result<()> {
     let (totals, format) = count_logs(&args.logs, &settings, &progress, &mut add)?;
     drop(progress);
     warn(&totals, &format);
+    let malformed = counts.get(&Template::new(MALFORMED));
+    if malformed.is_some_and(|&count| count > totals.events / 2) {
+        eprintln!("note: most requests are {MALFORMED}: check that the format fits the log");
+    }
     if args.windows {
         print_windows(in_sequence(windows), args.json)
     } else if args.templates {

@@ -17,6 +17,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use mysql::lexer;
+pub use number::span;
 pub use parser::Parser;
 pub use request::{Action, Request};
 

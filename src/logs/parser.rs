@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use memchr::memchr;
+use serde::Deserialize;
 
 use super::access::AccessReader;
 use super::block::{self, Padded};
@@ -11,6 +12,7 @@ use super::{Cursor, Format, Kind, Visitor};
 use crate::types::{Flow, MAX_RECORD_BYTES};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+const DOCKER: &str = r#"{"log":""#;
 const GENERAL_LOG: &str = "a general log has no latency, and MariaDB's has no time zone, so that \
     is taken as UTC: the slow log with long_query_time = 0 has both";
 
@@ -126,9 +128,8 @@ impl Parser {
                 general::step(cursor, bytes, flow, &mut self.times, visitor)
             }
             Some(Kind::Access) | None => {
-                if self
-                    .access
-                    .read(Padded::new(bytes).take(line.len()), visitor)
+                if (line.starts_with(DOCKER.as_bytes()) && self.read_wrapped(line, visitor))
+                    || self.access.read(Padded::new(bytes).take(line.len()), visitor)
                 {
                     cursor.kind = Some(Kind::Access);
                 } else if cursor.kind.is_some() && !line.trim_ascii().is_empty() {
@@ -139,6 +140,25 @@ impl Parser {
                 bytes.len() - after.len()
             }
         }
+    }
+
+    /// Reads the line within one of Docker's `json-file` driver. False if this is no such line.
+    #[inline(never)]
+    fn read_wrapped(&mut self, line: &[u8], visitor: &mut impl Visitor) -> bool {
+        #[derive(Deserialize)]
+        struct Wrapped {
+            log: String,
+        }
+        let wrapped = serde_json::from_slice::<Wrapped>(line).ok();
+        let Some(Wrapped { log }) = wrapped.filter(|wrapped| !wrapped.log.contains(DOCKER)) else {
+            return false;
+        };
+        let mut cursor = Cursor {
+            kind: Some(Kind::Access),
+            ..Cursor::default()
+        };
+        self.feed(&mut cursor, log.as_bytes(), Flow::Ended, visitor);
+        true
     }
 
     #[cold]

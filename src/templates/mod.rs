@@ -28,6 +28,9 @@ use crate::logs::block::{self, Padded};
 use crate::logs::{Action, Request};
 use crate::types::{Template, TemplateId};
 
+/// The template of what was no HTTP request, or a statement whose quotes do not pair up.
+pub const MALFORMED: &str = Class::Malformed.text();
+
 /// How many redacted statements are remembered with their slots.
 const MAX_REMEMBERED: usize = 7000;
 

@@ -1,8 +1,9 @@
 //! What the parts of a URL are, judged by their shape alone.
 
-use memchr::{memchr, memchr2, memmem};
+use memchr::memchr;
 
 use crate::logs::block::{Padded, first_bits};
+use crate::logs::span;
 
 /// Each with the space that follows it in a template. The last is for logs without a method.
 #[rustfmt::skip]
@@ -65,13 +66,17 @@ pub fn split_target<'a>(mut target: Padded<'a>, query: Padded<'a>) -> Option<[Pa
     ])
 }
 
+/// The path in `https://host/path`, or in `host/path` as `$host$request_uri` writes it.
 #[cold]
 fn without_host(url: Padded<'_>) -> Option<Padded<'_>> {
-    let scheme = &url.text()[..memmem::find(url.text(), b"://")?];
-    let host = url.skip(scheme.len() + 3);
-    let end = memchr2(b'/', b'?', host.text()).filter(|&at| host.text()[at] == b'/');
-    let path = end.map_or(Padded::new(b"/"), |at| host.skip(at));
-    scheme.iter().all(u8::is_ascii_alphabetic).then_some(path)
+    let (scheme, rest) = span(url.text(), |byte| byte.is_ascii_alphabetic());
+    let has_scheme = rest.starts_with(b"://");
+    let host = url.skip(if has_scheme { scheme.len() + 3 } else { 0 });
+    let (name, rest) = span(host.text(), |byte| !b"/?\\".contains(&byte));
+    match rest {
+        [b'/', ..] => Some(host.skip(name.len())),
+        _ => has_scheme.then_some(Padded::new(b"/")),
+    }
 }
 
 /// The templates that have no path, each perhaps after a method.

@@ -86,6 +86,7 @@ fn values_are_masked_by_shape_however_often_they_come() {
         ("/api/v2/getUserProfile", "GET /api/v2/getUserProfile"),
         ("/oauth2//wp-login.php", "GET /oauth2/wp-login.php"),
         ("http://ann:secret@example.com/items/7", "GET /items/{id}"),
+        ("example.com:8080/items/7?a=1", "GET /items/{id}?a"),
         ("http://example.com?next=/secret", "GET /"),
         (
             "/1/2/3/4/5/6/7/8/9/10",
