@@ -129,7 +129,9 @@ impl Parser {
             }
             Some(Kind::Access) | None => {
                 if (line.starts_with(DOCKER.as_bytes()) && self.read_wrapped(line, visitor))
-                    || self.access.read(Padded::new(bytes).take(line.len()), visitor)
+                    || self
+                        .access
+                        .read(Padded::new(bytes).take(line.len()), visitor)
                 {
                     cursor.kind = Some(Kind::Access);
                 } else if cursor.kind.is_some() && !line.trim_ascii().is_empty() {

@@ -175,7 +175,12 @@ fn what_syslog_and_container_runtimes_put_before_a_line_is_passed_over() {
 
 #[test]
 fn dockers_wrapper_is_taken_off() {
-    let wrap = |line: &str| format!("{}\n", serde_json::json!({"log": format!("{line}\n"), "stream": "stdout"}));
+    let wrap = |line: &str| {
+        format!(
+            "{}\n",
+            serde_json::json!({"log": format!("{line}\n"), "stream": "stdout"})
+        )
+    };
     let lines = ["starting", HEAD, r#"{"msec":1749556801.000,"uri":"/a"}"#];
     let found = read(None, lines.map(wrap).concat());
     assert_eq!((found.requests.len(), found.unparsed), (2, 1));
