@@ -13,12 +13,12 @@ from .harness import PEERS, Case, Command, Result, Usage
 
 EVENTS = {"nginx": 1_000_000, "nginx-json": 1_000_000, "mysql-slow": 200_000}
 START_UP_EVENTS = 100
-# A small log is read so many times over that the run is long enough to time.
+# A small log is repeated so often that the run is long enough to time.
 LEAST_BYTES = 100_000_000
 
 
-def inspect(*logs: Path) -> Command:
-    return [harness.tailcast(), "inspect", "--json", *logs]
+def inspect(log: Path) -> Command:
+    return [harness.tailcast(), "inspect", "--json", log]
 
 
 def against(case: str, kind: str, peer: str, command: Command, target: float) -> Result:
@@ -58,9 +58,11 @@ def real_log(name: str, packed: Path, kind: str) -> Result:
     """Our speed per byte on a real log, over that on the generated log of the same format."""
     log = harness.made_by(f"{name}.log", [harness.program("zstd"), "-dc", packed])
     copies = [log] * -(-LEAST_BYTES // log.stat().st_size)
+    if len(copies) > 1:
+        log = harness.made_by(f"{name}-repeated.log", ["cat", *copies])
     generated = harness.generated_log(kind, EVENTS[kind])
-    real, usual = harness.side_by_side([inspect(*copies), inspect(generated)])
-    real_rate = len(copies) * log.stat().st_size / real.cpu_seconds / 1e6
+    real, usual = harness.side_by_side([inspect(log), inspect(generated)])
+    real_rate = log.stat().st_size / real.cpu_seconds / 1e6
     usual_rate = generated.stat().st_size / usual.cpu_seconds / 1e6
     peer, unit = "the generated log", "MB per CPU-second"
     return Result(
