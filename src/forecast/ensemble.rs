@@ -1,5 +1,7 @@
 //! Mixes the members' quantiles for one target and horizon, and calibrates the result.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::member::{Ballot, MEMBERS, Member, quantiles};
@@ -12,6 +14,8 @@ const TAIL: f32 = 0.1;
 const PEAK_MISSES: f32 = 0.01;
 /// No member's weight falls below this, so one that turns good again can recover.
 const LEAST_WEIGHT: f32 = 2e-4;
+/// Over this range of regret, in usual steps, the median gives way to the last value.
+const DOUBT: Range<f32> = 5.0..9.0;
 
 /// Weights follow the slope of the pinball loss (exponentiated gradient), for each quantile apart.
 /// Each side of the interval, and the peak, then widens on a miss and narrows on a hit, so that
@@ -51,6 +55,12 @@ impl Issued {
         quantiles(self.calibrated)
     }
 
+    /// How much further from the outcome the members' median was than the last value.
+    pub(super) fn regret(&self, actual: f32) -> f32 {
+        let miss = |value: f32| (value - actual.min(self.ballot.ceiling)).abs();
+        miss(self.mixed[1]) - miss(self.ballot.last)
+    }
+
     pub fn peak(&self) -> f64 {
         self.peak.into()
     }
@@ -81,6 +91,10 @@ impl Ensemble {
                     *weight = weight.max(member.first_weight());
                 }
             }
+            // Or the total would grow with each model, and the next would start with less.
+            let scale = Member::ALL.map(Member::first_weight).iter().sum::<f32>()
+                / mix.weights.iter().sum::<f32>();
+            mix.weights.iter_mut().for_each(|weight| *weight *= scale);
         }
     }
 
@@ -96,24 +110,35 @@ impl Ensemble {
             [0, 1, 2].map(|at| self.mixes[at].mix(&votes(&ballot, borrowed, at), ballot.last));
         let [low, median, high] = mixed.map(|value| value.clamp(0.0, ballot.ceiling));
 
+        // After a sudden shift the members expect the old level back, and a far horizon's outcomes
+        // come too late to correct them. The nearest horizon shows it at once.
+        let doubt =
+            (ballot.regret / (ballot.unit + TINY) - DOUBT.start) / (DOUBT.end - DOUBT.start);
+        let median =
+            (median + doubt.clamp(0.0, 1.0) * (ballot.last - median)).clamp(0.0, ballot.ceiling);
+
         // Until outcomes show otherwise, errors are taken to grow with the horizon.
         let untested = self.horizon / (self.horizon + self.outcomes as f32);
         let caution = 1.0 + untested * untested * self.horizon.powf(0.3);
         let below = caution * self.stretch[0] * (median - low).max(0.0);
         let above = caution * self.stretch[1] * (high - median).max(0.0);
+        let (mut low, mut high) = (
+            (median - below).max(0.0),
+            (median + above).min(ballot.ceiling),
+        );
+        // A value that repeats, such as no errors, is too likely to be left just outside.
+        if ballot.repeats && (median - ballot.last).abs() <= ballot.unit {
+            (low, high) = (low.min(ballot.last), high.max(ballot.last));
+        }
         let headroom = ballot
             .headroom
             .map_or(2.0 * above, |headroom| caution * headroom);
-        let peak = median + ballot.burst + (self.peak_stretch * headroom).max(above);
+        let peak = ballot.burst + high.max(median + self.peak_stretch * headroom);
         Issued {
             ballot,
             mixed,
             borrowed,
-            calibrated: [
-                (median - below).max(0.0),
-                median,
-                (median + above).min(ballot.ceiling),
-            ],
+            calibrated: [low, median, high],
             peak: peak.min(ballot.ceiling),
         }
     }
@@ -122,9 +147,19 @@ impl Ensemble {
         let ceiling = issued.ballot.ceiling;
         let actual = outcome.value.min(ceiling);
         self.outcomes = self.outcomes.saturating_add(1);
+        // Misses come in runs as long as the horizon, and each run should count as few.
+        let damping = (6.0 / self.horizon).sqrt().min(1.0);
+        let boldness = damping * (0.5 / (self.outcomes as f32 + 100.0).sqrt()).max(0.01);
         for (at, mix) in self.mixes.iter_mut().enumerate() {
             let votes = votes(&issued.ballot, issued.borrowed, at);
-            mix.learn(&votes, issued.mixed[at], actual, SHARES[at], self.outcomes);
+            mix.learn(
+                &votes,
+                issued.mixed[at],
+                actual,
+                SHARES[at],
+                self.outcomes,
+                boldness,
+            );
         }
         let [low, median, high] = issued.calibrated;
         approach(
@@ -136,8 +171,6 @@ impl Ensemble {
             return;
         }
 
-        // Misses come in runs as long as the horizon, and each run should count as few.
-        let damping = (6.0 / self.horizon).sqrt().min(1.0);
         let rate = |least: f32| damping * (0.5 / (self.outcomes as f32).sqrt()).max(least);
         let [below, above] = issued.borrowed;
         adjust(
@@ -180,7 +213,7 @@ impl Ensemble {
 }
 
 /// Holds still on average when the share of misses is the one allowed.
-fn adjust(width: &mut f32, missed: bool, allowed: f32, rate: f32, range: std::ops::Range<f32>) {
+fn adjust(width: &mut f32, missed: bool, allowed: f32, rate: f32, range: Range<f32>) {
     *width = (*width * (rate * (f32::from(missed) - allowed)).exp()).clamp(range.start, range.end);
 }
 
@@ -216,6 +249,7 @@ impl Mix {
         actual: f32,
         share: f32,
         outcomes: u32,
+        boldness: f32,
     ) {
         // An exact hit is the best there is, which matters where values repeat.
         let side = if mixed == actual {
@@ -231,7 +265,7 @@ impl Mix {
             size / voters as f32,
             pace(outcomes, 0.005),
         );
-        let rate = (0.5 / (outcomes as f32 + 100.0).sqrt()).max(0.01) / (self.usual_slope + TINY);
+        let rate = boldness / (self.usual_slope + TINY);
 
         // The voters share out the weight that they had; an absent member's is kept for it.
         let cast = |weights: &[f32; MEMBERS]| {

@@ -7,7 +7,6 @@ use crate::types::Quantiles;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Member {
     LastValue,
-    Blend,
     Regression,
     Analogues,
     Gate,
@@ -19,9 +18,8 @@ pub enum Member {
 pub const MEMBERS: usize = Member::ALL.len();
 
 impl Member {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 7] = [
         Self::LastValue,
-        Self::Blend,
         Self::Regression,
         Self::Analogues,
         Self::Gate,
@@ -33,7 +31,6 @@ impl Member {
     pub fn name(self) -> &'static str {
         match self {
             Self::LastValue => "last-value",
-            Self::Blend => "blend",
             Self::Regression => "regression",
             Self::Analogues => "analogues",
             Self::Gate => "gate",
@@ -55,16 +52,15 @@ impl Member {
 
     /// Whether it gives a median only, and borrows its interval from the ensemble's errors.
     pub fn is_point(self) -> bool {
-        matches!(self, Self::LastValue | Self::Blend | Self::Regression)
+        matches!(self, Self::LastValue | Self::Regression)
     }
 
     /// Its weight before anything is known. A trained network must earn its place, so that a bad
     /// one does little harm on arrival.
     pub(super) fn first_weight(self) -> f32 {
         match self {
-            Self::Gate => 0.45,
-            Self::Regression => 0.27,
-            Self::Blend => 0.13,
+            Self::Gate => 0.5,
+            Self::Regression => 0.35,
             Self::Analogues | Self::Lstm => 0.08,
             Self::LastValue | Self::HistoryLstm | Self::Cgp => 0.04,
         }
@@ -76,6 +72,9 @@ impl Member {
 pub struct Ballot {
     pub(super) votes: [Option<[f32; 3]>; MEMBERS],
     pub(super) last: f32,
+    pub(super) repeats: bool,
+    /// How much worse than the last value the nearest forecast has just done.
+    pub(super) regret: f32,
     pub(super) unit: f32,
     pub(super) headroom: Option<f32>,
     pub(super) burst: f32,
@@ -88,11 +87,11 @@ impl Ballot {
         online: &Opinions,
         trained: impl Fn(Network) -> Option<Quantiles>,
         ceiling: f32,
+        regret: f32,
     ) -> Self {
         let vote = |member: Member| match member {
             Member::LastValue => Some([online.last; 3]),
-            Member::Blend => Some([online.blend; 3]),
-            Member::Regression => online.regression.map(|median| [median; 3]),
+            Member::Regression => Some([online.regression; 3]),
             Member::Analogues => online.analogues,
             Member::Gate => online.gate,
             _ => {
@@ -106,6 +105,8 @@ impl Ballot {
         Self {
             votes: Member::ALL.map(|member| vote(member).and_then(sound)),
             last: online.last.min(ceiling),
+            repeats: online.repeats,
+            regret,
             unit: online.unit,
             headroom: online.headroom,
             burst: online.burst,

@@ -149,6 +149,8 @@ impl Scale {
         Size {
             history,
             reach,
+            // An error rate is mostly zero, which leaves a regression little but outliers to fit.
+            has_regression: self.effort == Effort::Full && target != Target::ErrorRate,
             lessons,
         }
     }

@@ -77,6 +77,44 @@ fn a_peak_is_passed_about_once_in_a_hundred_times() {
 }
 
 #[test]
+fn far_horizons_follow_a_sudden_shift_before_their_outcomes_arrive() {
+    let rng = &mut Rng::with_seed(1);
+    let mut window = |step: i64| {
+        cpu_window(
+            step,
+            1,
+            0.1 * rng.f32() + if step < 600 { 0.5 } else { 3.0 },
+            4.0,
+        )
+    };
+    let windows: Vec<_> = (0..603).map(&mut window).collect();
+    let outlook = run(&mut Forecaster::new(1), &windows).pop().unwrap();
+    let median = outlook.forecast(Target::Cpu, 60).unwrap().quantiles.p50;
+    assert!(median > 2.8, "{median}");
+}
+
+#[test]
+fn minutes_foresee_a_daily_cycle() {
+    let load = |minute: i64| if minute % 1_440 < 600 { 1.0 } else { 3.0 };
+    let window = |step: i64| {
+        cpu_window(
+            step,
+            60,
+            load(step) + 0.1 * Rng::with_seed(step as u64).f32(),
+            4.0,
+        )
+    };
+    // It stops half an hour before the fourth day's rise.
+    let windows: Vec<_> = (0..3 * 1_440 + 570).map(window).collect();
+    let outlook = run(&mut Forecaster::new(60), &windows).pop().unwrap();
+    let [soon, later] = [900, 3_600].map(|seconds| outlook.forecast(Target::Cpu, seconds).unwrap());
+    assert!(
+        soon.quantiles.p50 < 1.3 && later.quantiles.p50 > 2.5,
+        "{soon:?} {later:?}"
+    );
+}
+
+#[test]
 fn a_constant_is_forecast_exactly() {
     for value in [0.0, 0.3] {
         let windows: Vec<_> = (0..200)

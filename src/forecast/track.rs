@@ -7,11 +7,14 @@ use super::member::{Ballot, Member};
 use super::pending::Pending;
 use super::score::Tally;
 use crate::models::Network;
+use crate::models::online::numbers::flushed;
 use crate::models::online::{Case, DRIVERS, Panel, Reading, Size};
 use crate::types::Quantiles;
 
 /// A target that has been missing for more steps than this gets no forecast.
 const PATIENCE_STEPS: u64 = 60;
+
+const REGRET_KEPT: f32 = 0.7;
 
 /// What a step tells about a target.
 pub struct Observation {
@@ -28,6 +31,8 @@ pub struct Track {
     step: i64,
     missing_steps: u64,
     pub ceiling: f32,
+    /// How much worse than the last value the nearest forecast has done in the last few steps.
+    regret: f32,
 }
 
 /// One horizon of a track. Forecasts still waiting are not saved: a restart is a gap.
@@ -61,6 +66,7 @@ impl Track {
             step: 0,
             missing_steps: 0,
             ceiling: super::LARGEST,
+            regret: 0.0,
         }
     }
 
@@ -100,7 +106,12 @@ impl Track {
         }
         let lanes = self.lanes.iter_mut().enumerate();
         self.panel.learn(lanes.filter_map(|(at, lane)| {
-            let (case, outcome) = lane.settle(self.step, seen.reading)?;
+            let ((issued, case), outcome) = lane.pending.settle(self.step, seen.reading)?;
+            lane.learn(&issued, outcome);
+            if at == 0 {
+                self.regret =
+                    flushed(REGRET_KEPT * self.regret + issued.regret(outcome.value)).max(0.0);
+            }
             Some((at, case, outcome))
         }));
 
@@ -113,6 +124,7 @@ impl Track {
                 &opinions,
                 |network| trained(network, lane.steps),
                 self.ceiling,
+                self.regret,
             );
             let issued = lane.ensemble.issue(ballot);
             lane.latest = Some(issued.clone());
@@ -123,14 +135,12 @@ impl Track {
 }
 
 impl Lane {
-    fn settle(&mut self, step: i64, reading: Option<Reading>) -> Option<(Case, Reading)> {
-        let ((issued, case), outcome) = self.pending.settle(step, reading)?;
-        self.ensemble.learn(&issued, outcome);
+    fn learn(&mut self, issued: &Issued, outcome: Reading) {
+        self.ensemble.learn(issued, outcome);
         self.tally
             .add(issued.quantiles(), issued.ballot.last, outcome.value);
         if let Some(vote) = issued.ballot.vote(Member::Lstm) {
             self.lstm_tally.add(vote, issued.ballot.last, outcome.value);
         }
-        Some((case, outcome))
     }
 }

@@ -222,7 +222,7 @@ fn a_log_with_cpu_gets_estimates_costs_and_a_page_that_loads_nothing() {
         "cpu, 1 s ahead",
         "Error by horizon",
         "Costliest templates",
-        "GET /?s=",
+        "GET /?s<",
     ] {
         assert!(page.contains(part), "no {part}");
     }

@@ -11,7 +11,7 @@ use crate::models::kernels::{Left, add_product};
 
 pub const CONTEXT: usize = 32;
 const INPUTS: usize = 2 * GUESSES + CONTEXT;
-const HIDDEN: usize = 16;
+const HIDDEN: usize = 32;
 /// A score for each guess, then a shift, two widths and a peak, padded to whole registers.
 const OUTPUTS: usize = GUESSES + 16;
 const FIRST_LAYER: usize = INPUTS * HIDDEN;
@@ -20,6 +20,8 @@ const WEIGHTS: usize = FIRST_LAYER + HIDDEN * OUTPUTS;
 /// How many remembered cases are learned again beside each step's new ones.
 const REPLAYED: usize = 16;
 const SHIFT: f32 = 0.3;
+/// The most that one case's slopes on the scores may add up to.
+const STEEPEST: f32 = 10.0;
 /// The share of peaks that may pass the network's. Rarer ones are too few to learn from, so the
 /// ensemble stretches this peak to the published one.
 const PEAK_MISSES: f32 = 0.03;
@@ -135,7 +137,7 @@ impl Lesson {
             *slope = flushed(push * trust * (guess - mean));
         }
         let size: f32 = slopes.iter().map(|slope| slope.abs()).sum();
-        let shrink = 3.0 / size.max(3.0);
+        let shrink = STEEPEST / size.max(STEEPEST);
         slopes.iter_mut().for_each(|slope| *slope *= shrink);
 
         let widen = |width: f32, allowed: f32, missed: bool| {
@@ -187,7 +189,7 @@ impl Gate {
         let replayed =
             (0..REPLAYED.min(self.memory.len() / 8)).filter_map(|_| rng.choice(&self.memory));
         let batch: Vec<&Lesson> = fresh.iter().chain(replayed).collect();
-        let gradient = self.gradient(&batch, &mut rng);
+        let gradient = self.gradient(&batch);
         self.descend(&gradient);
         for lesson in fresh {
             if self.memory.len() < self.memory_limit {
@@ -199,12 +201,11 @@ impl Gate {
         self.seed = rng.get_seed();
     }
 
-    fn gradient(&self, batch: &[&Lesson], rng: &mut fastrand::Rng) -> Vec<f32> {
+    fn gradient(&self, batch: &[&Lesson]) -> Vec<f32> {
         let mut inputs = Vec::with_capacity(batch.len() * INPUTS);
         batch
             .iter()
             .for_each(|lesson| lesson.situation.write_inputs(&mut inputs));
-        drop_out(&mut inputs, rng);
         let (hidden, mut slopes) = forward(&self.weights, &inputs);
         for (outputs, lesson) in slopes.as_chunks_mut().0.iter_mut().zip(batch) {
             *outputs = lesson.slopes(outputs);
@@ -217,23 +218,17 @@ impl Gate {
         self.updates = self.updates.saturating_add(1);
         let age = self.updates.min(20_000) as f32;
         let rate = 0.004 * (age / 50.0).min(1.0) / (1.0 + age / 2_000.0).sqrt();
-        let (squaring, settling) = (pace(self.updates, 0.005), pace(self.updates / 5, 0.02));
+        // While cases are few, strong decay keeps the network from learning them by heart.
+        let decay = 0.1 + (-age / 1_000.0).exp();
+        let (squaring, settling) = (pace(self.updates, 0.005), pace(self.updates / 5, 0.005));
         let weights = self.weights.iter_mut().zip(&mut self.settled);
         for ((weight, settled), (square, slope)) in
             weights.zip(self.squared_slopes.iter_mut().zip(gradient))
         {
             approach(square, slope * slope + 1e-8, squaring);
-            *weight = flushed(*weight - rate * (0.1 * *weight + slope / (square.sqrt() + 0.01)));
+            *weight = flushed(*weight - rate * (decay * *weight + slope / (square.sqrt() + 0.01)));
             approach(settled, *weight, settling);
         }
-    }
-}
-
-/// Silences one input in eight.
-fn drop_out(inputs: &mut [f32], rng: &mut fastrand::Rng) {
-    for group in inputs.as_chunks_mut::<8>().0 {
-        group.iter_mut().for_each(|input| *input *= 8.0 / 7.0);
-        group[rng.usize(..8)] = 0.0;
     }
 }
 

@@ -1,8 +1,9 @@
 //! Forecasters that need no training, and go on learning for as long as they run.
 //!
 //! For each horizon a [`Panel`] makes 32 simple guesses: levels, earlier cycles, what followed
-//! similar moments, and what other targets imply. Three members combine them: the blend by their
-//! recent errors, a median regression, and the gate network. The analogues also speak for themselves.
+//! similar moments, and what other targets imply. Two members combine them: a median regression,
+//! which corrects their blend by recent error, and the gate network. The analogues also speak for
+//! themselves.
 
 mod analogues;
 pub mod costs;
@@ -27,6 +28,9 @@ pub use self::smoothers::DRIVERS;
 use self::smoothers::Smoothers;
 use self::survey::{Evidence, GUESSES, Survey, fill, in_units};
 
+/// Guesses are judged on their last 16 outcomes or so, and on their last 100.
+const ERROR_RATES: [f32; 2] = [0.06, 0.01];
+
 /// How much memory and time a panel may take.
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -34,7 +38,8 @@ pub struct Size {
     pub history: usize,
     /// How many steps back analogues and periods are looked for.
     pub reach: usize,
-    /// How many cases the gate remembers. With none, there is no gate and no regression.
+    pub has_regression: bool,
+    /// How many cases the gate remembers. With none, or with no regression, there is no gate.
     pub lessons: usize,
 }
 
@@ -49,10 +54,12 @@ pub struct Reading {
 /// What the members say of one horizon.
 pub struct Opinions {
     pub last: f32,
+    /// Whether the value before was the same.
+    pub repeats: bool,
     /// The size of a usual step.
     pub unit: f32,
-    pub blend: f32,
-    pub regression: Option<f32>,
+    /// The blend, with its correction if the panel has a regression.
+    pub regression: f32,
     pub analogues: Option<[f32; 3]>,
     pub gate: Option<[f32; 3]>,
     /// How far above the median the highest value on the way is likely to stay.
@@ -107,8 +114,8 @@ struct Past {
 struct Horizon {
     steps: usize,
     outcomes: u32,
-    /// Each guess's recent mean error.
-    errors: [f32; GUESSES],
+    /// Each guess's mean error, at each of `ERROR_RATES`.
+    errors: [[f32; GUESSES]; 2],
     regression: Option<Regression>,
     regression_error: f32,
 }
@@ -116,12 +123,11 @@ struct Horizon {
 impl Panel {
     /// `horizons` are in steps, ascending.
     pub fn new(step_seconds: u32, horizons: &[u32], size: Size) -> Self {
-        let learns = size.lessons > 0;
         let horizon = |&steps: &u32| Horizon {
             steps: steps as usize,
             outcomes: 0,
-            errors: [0.0; GUESSES],
-            regression: learns.then(Regression::new),
+            errors: [[0.0; GUESSES]; 2],
+            regression: size.has_regression.then(Regression::new),
             regression_error: 0.0,
         };
         Self {
@@ -130,11 +136,11 @@ impl Panel {
                 history: History::new(size.history),
                 smoothers: Smoothers::default(),
                 periods: Periods::new(step_seconds, size.reach),
-                states: Analogues::new(size.reach, 0.5, 32),
+                states: Analogues::new(size.reach, 0.4, 40),
                 patterns: Analogues::new(size.reach, 0.05, 16),
             },
             horizons: horizons.iter().map(horizon).collect(),
-            gate: learns.then(|| Gate::new(size.lessons)),
+            gate: (size.lessons > 0).then(|| Gate::new(size.lessons)),
         }
     }
 
@@ -201,9 +207,9 @@ impl Panel {
         let verdict = verdict.map(|(gate, case)| gate.judge(&case.situation));
         let opinions = Opinions {
             last,
+            repeats: last == self.past.history.ago(1),
             unit,
-            blend: value(blend),
-            regression: learners.as_ref().map(|case| value(blend + case.correction)),
+            regression: value(blend + learners.as_ref().map_or(0.0, |case| case.correction)),
             analogues: evidence.analogues.map(|quantiles| quantiles.map(value)),
             gate: verdict.as_ref().map(|verdict| verdict.quantiles.map(value)),
             headroom: verdict.map(|verdict| verdict.headroom * unit),
@@ -234,11 +240,12 @@ fn regression_inputs(evidence: &Evidence, blend: f32) -> [f32; regression::INPUT
 impl Horizon {
     /// How far each guess's error is behind the best, on a logarithmic scale from 0 to 4.
     fn handicaps(&self) -> [f32; GUESSES] {
-        let best = self.errors.iter().copied().fold(f32::MAX, f32::min) + TINY;
+        let [quick, slow] = &self.errors;
+        let errors: [f32; GUESSES] = std::array::from_fn(|at| 0.4 * quick[at] + 0.6 * slow[at]);
+        let best = errors.iter().copied().fold(f32::MAX, f32::min) + TINY;
         // Outcomes overlap by the horizon, so a longer one needs more of them.
         let confidence = self.outcomes as f32 / (self.outcomes as f32 + 3.0 * self.steps as f32);
-        self.errors
-            .map(|error| (3.0 * confidence * ((error + TINY) / best).min(1e9).ln()).min(4.0))
+        errors.map(|error| (3.0 * confidence * ((error + TINY) / best).min(1e9).ln()).min(4.0))
     }
 
     fn learn(&mut self, case: Case, outcome: Reading) -> Option<Lesson> {
@@ -248,20 +255,23 @@ impl Horizon {
         }
         let actual = in_units(outcome.value, case.base, case.unit);
         self.outcomes = self.outcomes.saturating_add(1);
-        let rate = pace(self.outcomes, 0.01);
-        for (error, guess) in self.errors.iter_mut().zip(case.guesses) {
-            approach(error, (guess - actual).abs() * case.unit, rate);
+        let rates = ERROR_RATES.map(|rate| pace(self.outcomes, rate));
+        for (errors, rate) in self.errors.iter_mut().zip(rates) {
+            for (error, guess) in errors.iter_mut().zip(case.guesses) {
+                approach(error, (guess - actual).abs() * case.unit, rate);
+            }
         }
         let (regression, learners) = self.regression.as_mut().zip(case.learners)?;
         let wanted = actual - learners.blend;
         let error = (wanted - learners.correction).abs();
-        approach(&mut self.regression_error, error * case.unit, rate);
+        approach(&mut self.regression_error, error * case.unit, rates[1]);
         regression.learn(&learners.inputs, wanted, error, case.importance);
         Some(Lesson {
             situation: learners.situation,
             actual,
             peak: in_units(outcome.peak - case.burst, case.base, case.unit),
-            importance: case.importance.powf(0.7),
+            // A far horizon's cases overlap, so each tells less.
+            importance: case.importance * (3.0 / self.steps as f32).min(1.0).sqrt(),
         })
     }
 }

@@ -50,7 +50,7 @@ pub fn softmax<const N: usize>(mut scores: [f32; N]) -> [f32; N] {
     scores
 }
 
-/// The length is a multiple of eight.
+/// Values after the last whole group of eight are left out.
 #[inline]
 pub fn dot(left: &[f32], right: &[f32]) -> f32 {
     let mut sums = [0.0; 8];

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
-use super::numbers::{TINY, flushed, pace, squash};
+use super::numbers::{TINY, dot, pace};
 use super::smoothers::Smoothers;
 
 const CLOCK_SECONDS: [u32; 4] = [60, 3_600, 86_400, 604_800];
@@ -12,6 +12,9 @@ const FEWEST_STEPS: u32 = 8;
 /// A short period must correlate at this many of its multiples.
 const MULTIPLES: usize = 4;
 const RATE: f32 = 0.002;
+/// A swell is looked for in at most this many means of neighbouring values.
+const BLOCKS: usize = 1_024;
+const SHORTEST_SWELL: usize = 24;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Periods {
@@ -21,11 +24,11 @@ pub struct Periods {
     pub short: Option<usize>,
     /// The period of a slow swell.
     pub long: Option<usize>,
+    /// It wraps to a large number, so that it keeps its rhythm.
     count: u32,
     /// The covariance of steps with earlier steps, by lag.
     jagged: Vec<f32>,
-    /// The covariance of the level with earlier values, by lag.
-    swell: Vec<f32>,
+    reach: usize,
 }
 
 impl Periods {
@@ -39,12 +42,12 @@ impl Periods {
             long: None,
             count: 0,
             jagged: vec![0.0; reach / 4],
-            swell: vec![0.0; reach],
+            reach,
         }
     }
 
     pub fn observe(&mut self, history: &History, smoothers: &Smoothers) {
-        self.count = self.count.saturating_add(1);
+        self.count = self.count.checked_add(1).unwrap_or(1 << 31);
         let per_unit = (smoothers.unit() + TINY).recip();
 
         // Steps are clipped, or one spike would decide the period.
@@ -60,26 +63,45 @@ impl Periods {
             *covariance += rate * (latest * step(later, earlier) - *covariance) + TINY;
         }
 
-        let mean = smoothers.levels[4];
-        let swell = squash((smoothers.levels[1] - mean) * per_unit);
-        let past = history.stretch(0, self.swell.len()).iter().rev();
-        for (covariance, value) in self.swell.iter_mut().zip(past) {
-            *covariance = flushed(*covariance + RATE * (swell * (value - mean) - *covariance));
+        if self.count.is_multiple_of(16) {
+            let comb = |period| (1..=MULTIPLES).map(|k| self.jagged[k * period]).sum();
+            self.short = best(2..self.jagged.len() / MULTIPLES, comb);
         }
-
-        if self.count.is_multiple_of(16) || self.count == u32::MAX {
-            self.choose();
+        if self.count.is_multiple_of(32) {
+            self.long = swell(history.stretch(0, 3 * self.reach), self.reach);
         }
     }
+}
 
-    fn choose(&mut self) {
-        let comb = |period| (1..=MULTIPLES).map(|k| self.jagged[k * period]).sum();
-        self.short = best(2..self.jagged.len() / MULTIPLES, comb);
-        // Neighbouring values are always alike, so a period lies past the first trough.
-        let trough = self.swell.iter().position(|&covariance| covariance < 0.0);
-        let lags = trough.unwrap_or(0).max(24)..self.swell.len();
-        self.long = best(lags, |lag| self.swell[lag]);
-    }
+/// The lag of the peak in the autocorrelation that stands highest above the trough before it.
+fn swell(values: &[f32], reach: usize) -> Option<usize> {
+    let stride = values.len().div_ceil(BLOCKS);
+    // The root keeps one surge from deciding the period.
+    let blocks = values
+        .rchunks_exact(stride)
+        .map(|block| block.iter().sum::<f32>().sqrt());
+    let mut blocks: Vec<f32> = blocks.collect();
+    let count = blocks.len();
+    let mean = blocks.iter().sum::<f32>() / count as f32;
+    blocks.iter_mut().for_each(|block| *block -= mean);
+    blocks.resize(count + 8, 0.0);
+
+    let longest = (reach / stride).min(count * 2 / 3);
+    let sums: Vec<f32> = (0..longest)
+        .map(|lag| dot(&blocks, &blocks[lag..]))
+        .collect();
+    let lower = |trough: &mut f32, &sum: &f32| {
+        *trough = trough.min(sum);
+        Some(*trough)
+    };
+    let troughs: Vec<f32> = sums.iter().scan(f32::MAX, lower).collect();
+    // Sums have fewer terms at longer lags. That favours a period over its multiples, but draws
+    // the peak a little short, so means then place it.
+    let rough = best(SHORTEST_SWELL.div_ceil(stride)..longest, |lag| {
+        sums[lag] - troughs[lag]
+    })?;
+    let near = rough..(rough + rough / 16 + 1).min(longest);
+    Some(stride * best(near, |lag| sums[lag] / (count - lag) as f32)?)
 }
 
 fn best(lags: std::ops::Range<usize>, score: impl Fn(usize) -> f32) -> Option<usize> {

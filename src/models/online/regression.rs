@@ -9,10 +9,10 @@ pub const INPUTS: usize = 48;
 /// Cases this many steps old have a third of their first weight.
 const MEMORY_STEPS: f32 = 1_200.0;
 /// An input must earn its weight by this many standard errors.
-const LASSO: f32 = 0.3;
+const LASSO: f32 = 0.4;
 /// As if this many cases had shown every weight to be zero.
 const RIDGE_CASES: f32 = 10.0;
-const RIDGE: f32 = 5.0;
+const RIDGE: f32 = 12.0;
 
 /// Weighting a squared error by one over its size makes it an absolute error.
 #[derive(Clone, Serialize, Deserialize)]

@@ -161,10 +161,15 @@ impl<'a> Lane<'a> {
         let (below, above) = lstm.map_or((0.0, 0.0), |lstm| {
             (lstm.p50 - lstm.p10, lstm.p90 - lstm.p50)
         });
+        let ceiling = match self.target {
+            Target::Cpu => outlook.capacity,
+            Target::ErrorRate => Some(1.0),
+            _ => None,
+        };
         let published = Quantiles {
             p10: (p50 - below).max(0.0),
             p50,
-            p90: p50 + above,
+            p90: (p50 + above).min(ceiling.unwrap_or(f64::MAX)).max(p50),
         };
         let mut votes = vec![(Candidate::Ensemble, published)];
         votes.extend(lstm.map(|lstm| (Candidate::Member(Member::Lstm), lstm)));
