@@ -7,7 +7,10 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Process, eventually, failure, free_address, json, metric, stdout, tailcast};
+use crate::support::fleet::Site;
+use crate::support::{
+    Process, eventually, failure, free_address, json, metric, repository, stdout, tailcast,
+};
 
 struct Node {
     directory: tempfile::TempDir,
@@ -233,4 +236,36 @@ fn a_bad_config_or_model_is_named() {
 fn watch_names_an_address_where_nothing_listens() {
     let socket = Node::new().socket();
     assert!(failure(tailcast().args(["watch", &socket]), 1).contains(&socket));
+}
+
+/// The fixture is the state of an agent that read `steady.log` while its aggregator was away.
+#[test]
+fn a_spool_of_version_1_is_delivered_whole() {
+    let site = Site::new("");
+    let packed = File::open(repository("tests/fixtures/agent-v1.db.zst")).unwrap();
+    fs::create_dir(site.path("web-1")).unwrap();
+    fs::write(
+        site.path("web-1/agent.db"),
+        zstd::decode_all(packed).unwrap(),
+    )
+    .unwrap();
+    let _aggregator = site.start("");
+
+    let agent = Site::serve(&mut site.run(&format!(
+        "agent access.log --node web-1 --state-dir web-1 --aggregator {} --listen unix:web-1.sock --http 127.0.0.1:0",
+        site.address
+    )));
+
+    eventually("history holds the 30 requests", 30, || {
+        let history = stdout(&mut site.run(&format!("history {}", site.address)));
+        let requests = history
+            .lines()
+            .filter_map(|row| row.split(',').nth(3)?.parse::<u32>().ok());
+        (requests.sum::<u32>() == 30).then_some(())
+    });
+    assert!(
+        !agent.output().contains("cannot resume"),
+        "{}",
+        agent.output()
+    );
 }
