@@ -3,8 +3,9 @@
 //! One transaction commits both, so a crash neither loses nor doubles a line.
 
 use anyhow::{Context, Result, bail};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
+use rusqlite::{Connection, OptionalExtension, ffi, params};
 
+use super::sqlite::is_damage;
 use crate::daemon::{self, StateDir};
 
 const FILE: &str = "agent.db";
@@ -222,16 +223,6 @@ impl Spool {
 
 fn version(db: &Connection) -> rusqlite::Result<u32> {
     db.pragma_query_value(None, "user_version", |row| row.get(0))
-}
-
-fn is_damage(error: &anyhow::Error) -> bool {
-    let code = error
-        .downcast_ref()
-        .and_then(rusqlite::Error::sqlite_error_code);
-    matches!(
-        code,
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-    )
 }
 
 #[cfg(test)]

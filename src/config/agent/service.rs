@@ -31,37 +31,25 @@ pub struct ServiceConfig {
 
 impl Default for ServiceConfig {
     fn default() -> Self {
-        Self::new(String::new(), Vec::new(), CounterSettings::default())
+        let counter = CounterSettings::default();
+        Self {
+            name: String::new(),
+            group: None,
+            logs: Vec::new(),
+            cpu: CpuScope::Host,
+            model: None,
+            format: counter.format,
+            window_seconds: counter.window_seconds,
+            routes: counter.routes,
+            exclude: counter.exclude,
+            split_by: counter.split_by,
+            max_lateness_seconds: counter.max_lateness_seconds,
+            sampled_one_in: counter.sampled_one_in,
+        }
     }
 }
 
 impl ServiceConfig {
-    pub fn new(name: String, logs: Vec<String>, settings: CounterSettings) -> Self {
-        let CounterSettings {
-            format,
-            window_seconds,
-            routes,
-            exclude,
-            split_by,
-            max_lateness_seconds,
-            sampled_one_in,
-        } = settings;
-        Self {
-            name,
-            group: None,
-            logs,
-            cpu: CpuScope::Host,
-            model: None,
-            format,
-            window_seconds,
-            routes,
-            exclude,
-            split_by,
-            max_lateness_seconds,
-            sampled_one_in,
-        }
-    }
-
     /// A name for logs given on the command line: the first one's, as `access` for `access.log`.
     pub fn name_for(log: &str) -> String {
         let stem = Path::new(log)
@@ -78,24 +66,14 @@ impl ServiceConfig {
     }
 
     pub fn settings(&self) -> CounterSettings {
-        let Self {
-            format,
-            window_seconds,
-            routes,
-            exclude,
-            split_by,
-            max_lateness_seconds,
-            sampled_one_in,
-            ..
-        } = self.clone();
         CounterSettings {
-            format,
-            window_seconds,
-            routes,
-            exclude,
-            split_by,
-            max_lateness_seconds,
-            sampled_one_in,
+            format: self.format.clone(),
+            window_seconds: self.window_seconds,
+            routes: self.routes.clone(),
+            exclude: self.exclude.clone(),
+            split_by: self.split_by.clone(),
+            max_lateness_seconds: self.max_lateness_seconds,
+            sampled_one_in: self.sampled_one_in,
         }
     }
 

@@ -118,7 +118,7 @@ pub fn read<T>(
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn is_damage(error: &anyhow::Error) -> bool {
+pub fn is_damage(error: &anyhow::Error) -> bool {
     let code = error
         .downcast_ref()
         .and_then(rusqlite::Error::sqlite_error_code);

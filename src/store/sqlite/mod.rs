@@ -8,6 +8,8 @@ mod history;
 mod tests;
 mod upkeep;
 
+pub(super) use database::is_damage;
+
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
