@@ -23,7 +23,7 @@ from typing import Any
 
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[variable] = "1"
-import numpy as np  # noqa: E402
+import numpy as np
 
 STEPS, BATCH, OUTPUTS, OUTPUT_WIDTH, LAGS = 15, 64, 3, 16, 10
 F32 = np.float32

@@ -58,11 +58,7 @@ def build_types() -> dict[str, Any]:
     for name, fields in MESSAGES.items():
         message = file.message_type.add(name=name)
         for spelled_type, field_name, number in map(str.split, fields):
-            label = (
-                Field.LABEL_REPEATED
-                if spelled_type.startswith("*")
-                else Field.LABEL_OPTIONAL
-            )
+            label = Field.LABEL_REPEATED if spelled_type.startswith("*") else Field.LABEL_OPTIONAL
             field = message.field.add(name=field_name, number=int(number), label=label)
             if (kind := spelled_type.lstrip("*")) in MESSAGES:
                 field.type, field.type_name = Field.TYPE_MESSAGE, f".{kind}"
@@ -71,8 +67,7 @@ def build_types() -> dict[str, Any]:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-        for name in MESSAGES
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in MESSAGES
     }
 
 
@@ -140,9 +135,7 @@ def check_orca(channel: grpc.Channel) -> None:
         request,
         "OrcaLoadReport",
     )
-    assert next(reports).ByteSize() == 0, (
-        "an agent that is warming up must report nothing"
-    )
+    assert next(reports).ByteSize() == 0, "an agent that is warming up must report nothing"
     report = next(report for report in reports if report.ByteSize())
     print(report)
     assert 35 < report.rps_fractional < 65 and report.eps == 0
@@ -172,20 +165,13 @@ def check_keda(channel: grpc.Channel) -> None:
     assert metric.metricName == spec.metricName
     assert 45 < metric.metricValueFloat < 150
     assert 0 <= metric.metricValue - metric.metricValueFloat < 1
-    assert (
-        0.4
-        < Keda(channel, target="cpu", horizonSeconds="15").metric().metricValueFloat
-        < 2
-    )
+    assert 0.4 < Keda(channel, target="cpu", horizonSeconds="15").metric().metricValueFloat < 2
     assert keda.is_active() and keda.first_streamed()
 
     idle = Keda(channel, activationValue="1000")
     assert not idle.is_active() and not idle.first_streamed()
     assert refusal(Keda(channel, group="other").metric) == grpc.StatusCode.NOT_FOUND
-    assert (
-        refusal(Keda(channel, targetValue="many").spec)
-        == grpc.StatusCode.INVALID_ARGUMENT
-    )
+    assert refusal(Keda(channel, targetValue="many").spec) == grpc.StatusCode.INVALID_ARGUMENT
 
 
 def main() -> None:
