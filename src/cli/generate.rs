@@ -12,7 +12,7 @@ use crate::logs::Kind;
 use crate::models::Preset;
 use crate::workload::fidelity::Likeness;
 use crate::workload::{
-    Collector, Event, Fidelity, Learning, Output, Sampling, Trace, WorkloadModel, Writer, pattern,
+    Collector, Event, Fidelity, Learning, MOST_EVENTS, Output, Sampling, Trace, WorkloadModel, Writer, pattern,
 };
 
 const BLOCK_BYTES: usize = 64 * 1024;
@@ -164,7 +164,7 @@ pub(super) fn spare_inputs<'a>(
 
 fn read(args: &Args) -> Result<(Trace, Writer, u64)> {
     let mut collector = Collector::new(args.output, args.writes, args.seed);
-    let format = read_requests(
+    let (totals, format) = read_requests(
         &args.log,
         &args.logs.settings(),
         &output::progress("reading"),
@@ -181,6 +181,8 @@ fn read(args: &Args) -> Result<(Trace, Writer, u64)> {
         }
         _ => {}
     }
+    let (events, unparsed) = (totals.events, totals.unparsed);
+    tracing::info!("read {events} requests as {format}, and left out {unparsed} unparsed lines");
     let left_out = collector.left_out();
     if left_out > 0 {
         let writes = if args.writes || args.output == Output::Log {
@@ -193,6 +195,9 @@ fn read(args: &Args) -> Result<(Trace, Writer, u64)> {
         );
     }
     let (trace, writer) = collector.finish();
+    if trace.events.len() == MOST_EVENTS {
+        tracing::info!("only the last {MOST_EVENTS} requests are learned from");
+    }
     Ok((trace, writer, left_out))
 }
 

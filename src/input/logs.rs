@@ -146,7 +146,7 @@ pub fn read_requests(
     settings: &CounterSettings,
     progress: &dyn Fn(f64),
     each: &mut dyn FnMut(&Request<'_>, &Template),
-) -> Result<Format> {
+) -> Result<(Totals, Format)> {
     let mut paths = paths.to_vec();
     let mut copy = None;
     if let Some(path) = paths.iter_mut().find(|path| is_standard_input(path)) {
@@ -156,6 +156,7 @@ pub fn read_requests(
     }
     let paths = oldest_first(&paths, settings)?;
     let (counter, format) = count(&paths, settings, &|share| progress(share / 2.0), &mut drop)?;
+    let totals = counter.totals().clone();
     let (mut parser, mut templater) = counter.into_parts();
     templater.stop_learning();
     let mut visitor = WithTemplates { templater, each };
@@ -163,7 +164,7 @@ pub fn read_requests(
     for_each_block(&paths, &progress, |_, cursor, bytes, flow| {
         Ok(parser.feed(cursor, bytes, flow, &mut visitor))
     })?;
-    Ok(format)
+    Ok((totals, format))
 }
 
 struct WithTemplates<'a> {

@@ -14,7 +14,7 @@ use crate::logs::{Action, Request};
 use crate::types::{Template, Timestamp};
 
 /// Of a longer log, only the latest requests are modelled.
-const MOST_EVENTS: usize = 2_000_000;
+pub const MOST_EVENTS: usize = 2_000_000;
 
 /// A URL or statement that is repeated this often is a kind of its own, so that a page is followed
 /// by its own images and not by any images.

@@ -24,7 +24,7 @@ pub mod fidelity;
 pub mod pattern;
 pub mod whatif;
 
-pub use collector::{Collector, Writer};
+pub use collector::{Collector, MOST_EVENTS, Writer};
 pub use examples::Output;
 pub use model::{Fidelity, Learning, Sampling, WorkloadModel};
 pub use trace::{Event, Trace};

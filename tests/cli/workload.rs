@@ -349,6 +349,15 @@ fn generate_refuses_what_it_cannot_do_and_says_why() {
 }
 
 #[test]
+fn generate_counts_the_lines_that_it_could_not_read() {
+    let shop = Shop::new(20);
+    let log = std::fs::read_to_string(shop.path("access.log")).unwrap();
+    std::fs::write(shop.path("access.log"), log + "no request\n").unwrap();
+    let messages = shop.generate("--count 5").output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&messages).contains("left out 1 unparsed"));
+}
+
+#[test]
 fn whatif_prices_another_scale_and_mix() {
     let shop = Shop::new(200);
     let answer = json(&mut shop.whatif("--scale 2 --boost /search*=3 --nodes 2 --json"));
