@@ -12,7 +12,8 @@ use crate::logs::Kind;
 use crate::models::Preset;
 use crate::workload::fidelity::Likeness;
 use crate::workload::{
-    Collector, Event, Fidelity, Learning, MOST_EVENTS, Output, Sampling, Trace, WorkloadModel, Writer, pattern,
+    Collector, Event, Fidelity, Learning, MOST_EVENTS, Output, Sampling, Trace, WorkloadModel,
+    Writer, pattern,
 };
 
 const BLOCK_BYTES: usize = 64 * 1024;

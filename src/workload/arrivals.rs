@@ -39,7 +39,7 @@ impl Rhythm {
         Self {
             start: events[0].time,
             offsets,
-            period_micros: last + mean_gap.max(1),
+            period_micros: period_micros(last, mean_gap),
         }
     }
 
@@ -70,6 +70,21 @@ impl Rhythm {
         let repeats = (index / self.offsets.len()) as i64;
         let before = repeats.saturating_mul(self.period_micros);
         before.saturating_add(self.offsets[index % self.offsets.len()])
+    }
+}
+
+/// All but a short log repeat after whole seconds, so that each second's burst stays in one second.
+fn period_micros(length: i64, mean_gap: i64) -> i64 {
+    const SECOND: i64 = 1_000_000;
+    let period = length + mean_gap.max(1);
+    if period < 30 * SECOND {
+        return period;
+    }
+    let nearest = (period + SECOND / 2) / SECOND * SECOND;
+    if nearest > length {
+        nearest
+    } else {
+        nearest + SECOND
     }
 }
 

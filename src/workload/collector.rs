@@ -29,6 +29,8 @@ pub struct Collector {
     /// Each with the hash of its exact text. Until the end, its kind is its template.
     events: VecDeque<(Event, u64)>,
     examples: Reservoirs,
+    /// Whether the log stamps anything finer than seconds.
+    has_fractions: bool,
     left_out: u64,
     rng: fastrand::Rng,
 }
@@ -43,6 +45,7 @@ impl Collector {
             templates: Vec::new(),
             events: VecDeque::new(),
             examples: Reservoirs::default(),
+            has_fractions: false,
             left_out: 0,
             rng: fastrand::Rng::with_seed(seed),
         }
@@ -61,6 +64,10 @@ impl Collector {
             self.templates.push(template.clone());
             self.templates.len() - 1
         });
+        let start = time
+            .micros()
+            .saturating_sub_unsigned(request.latency_micros.unwrap_or(0));
+        self.has_fractions |= time.micros() % 1_000_000 != 0 && start % 1_000_000 != 0;
         let text = hash(request.action, template.id().0);
         self.examples.offer(kind, (text, example), &mut self.rng);
         if self.events.len() == MOST_EVENTS {
@@ -77,6 +84,12 @@ impl Collector {
 
     pub fn finish(mut self) -> (Trace, Writer) {
         let mut events = Vec::from(self.events);
+        // A whole second's start plus a latency would sort each second's requests by their latency.
+        if !self.has_fractions {
+            for (event, _) in &mut events {
+                event.time = event.time.floor(1);
+            }
+        }
         events.sort_by_key(|(event, _)| event.time);
         let samples = self.examples.into_samples();
         let kept = samples.iter().flatten().map(|&(text, _)| text).collect();
@@ -174,5 +187,30 @@ impl Writer {
             ),
             Example::Statement(line) => out.extend_from_slice(line),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statements_stamped_with_their_starting_second_keep_the_logs_order() {
+        let mut collector = Collector::new(Output::Sql, false, 1);
+        for (latency, statement) in [(900, "select a"), (20, "select b"), (300, "select c")] {
+            let request = Request {
+                end: Some(Timestamp::from_micros(7_000_000 + latency as i64)),
+                latency_micros: Some(latency),
+                action: Action::Sql(statement.as_bytes()),
+                ..Request::default()
+            };
+            collector.add(&request, &Template::new(statement));
+        }
+        let events = collector.finish().0.events;
+        assert_eq!(
+            events.iter().map(|event| event.kind).collect::<Vec<_>>(),
+            [0, 1, 2]
+        );
+        assert!(events[2].time.seconds_since(events[0].time) > 0.001);
     }
 }

@@ -9,6 +9,10 @@ use crate::types::{Target, Window};
 /// A figure is called an extrapolation if the load is new for more than this share of the time.
 const NEW_TIME_SHARE: f64 = 0.05;
 
+/// Overload is new if it lasts this many times as long as the input's, and this share of the time.
+const OVERLOAD_GROWTH: f64 = 1.2;
+const LEAST_OVERLOAD: f64 = 0.01;
+
 /// A template's cost is doubted if it makes up this share of the CPU but was seen fewer times than this.
 const WEIGHTY_SHARE: f64 = 0.1;
 const FEWEST_SIGHTINGS: f64 = 200.0;
@@ -84,7 +88,7 @@ fn beyond_seen_demand(capacity: &Capacity, windows: &[Window]) -> Vec<Caveat> {
         .iter()
         .any(|window| window.cpu.is_some() && unconstrained_cpu(window).is_none());
     let overloaded_today = capacity.demand_today.time_above(capacity.cores_per_node);
-    if capacity.overloaded_time > overloaded_today + NEW_TIME_SHARE {
+    if capacity.overloaded_time > (OVERLOAD_GROWTH * overloaded_today).max(LEAST_OVERLOAD) {
         let reason = format!(
             "Demand exceeds capacity for {} of the time, and {} of the work would queue or fail. {}Expect latency and errors to be worse than shown.",
             percent(capacity.overloaded_time),
