@@ -76,7 +76,7 @@ pub fn write(contents: &Contents) -> Vec<u8> {
     )
 }
 
-fn seal(body: &[u8]) -> Vec<u8> {
+pub(super) fn seal(body: &[u8]) -> Vec<u8> {
     [
         MAGIC,
         &FORMAT.to_le_bytes()[..],

@@ -12,6 +12,8 @@ mod file;
 mod kernels;
 mod model;
 mod runner;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@ use fastrand::Rng;
 use super::*;
 use crate::models::{Network, Runner};
 use crate::types::Target::{self, Requests};
-use crate::types::{Cpu, Template, TemplateCount, Timestamp};
+use crate::types::{Cpu, Latency, Template, TemplateCount, Timestamp};
 
 const COSTS: [(&str, f32); 3] = [
     ("GET /", 0.002),
@@ -250,7 +250,7 @@ fn routes_merge_across_nodes_but_one_node_cannot_fold_the_others() {
             });
         }
     };
-    let mut histories = [1, 2, 3].map(|seed| Server { seed, ..SERVER }.history(100));
+    let mut histories = [1, 2, 3].map(|seed| Server { seed, ..SERVER }.history(120));
     for history in &mut histories {
         history
             .windows
@@ -429,4 +429,45 @@ fn the_gate_prefers_the_model_that_knows_the_service() {
     let score = |model, from| gate::score(model, &later, Timestamp::from_seconds(from));
     assert!(score(&good, 100).unwrap() < score(&stale, 100).unwrap().min(0.8));
     assert_eq!(score(&good, 195), None);
+}
+
+#[test]
+fn the_gpus_training_code_run_on_the_cpu_finds_the_kernels_weights() {
+    let histories = [SERVER.history(150)];
+    let options = TrainOptions { effort: 0.03, ..Default::default() };
+    let (sample, contents) = prepare(&histories, &options).unwrap();
+    let dataset = Dataset::new(&sample, &contents.layout);
+    let [kernels, tensors] = [None, Some(&candle_core::Device::Cpu)].map(|device| {
+        let progress = Progress::new(&|_| {}, 1);
+        lstm::fit(&dataset, Role::Forecast, &options, device, &progress).unwrap().net
+    });
+    let mut untrained = kernels.clone();
+    untrained.silence();
+    assert_ne!(kernels, untrained);
+    let gaps = kernels.weights().iter().zip(tensors.weights()).map(|(a, b)| (a - b).abs());
+    assert!(statistics::mean(gaps).unwrap() < 1e-5);
+}
+
+#[test]
+fn summed_latency_corrects_the_estimate_whatever_the_cpus_unit() {
+    for unit in [1.0, 100.0] {
+        let mut history = SERVER.history(300);
+        let rng = &mut Rng::with_seed(4);
+        for window in &mut history.windows {
+            // The same requests take more work in some seconds, and queue on two shared cores.
+            let used = (window.cpu.unwrap().used * (0.3 + 0.4 * rng.f32())).min(1.9);
+            window.cpu = Some(Cpu::new(used * unit, 2.0 * unit, 1));
+            let sum_micros = (1e6 * used / (1.0 - used / 2.0)) as u64;
+            window.latency = Some(Latency { sum_micros, buckets: Vec::new() });
+        }
+        let mut runner = Runner::new(Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap()));
+        let (mut with_latency, mut without) = (0.0, 0.0);
+        for window in &history.windows {
+            runner.observe(window);
+            let used = window.value(Target::Cpu).unwrap();
+            with_latency += (runner.cpu_estimate().unwrap() - used).abs();
+            without += (runner.served_cost().unwrap() - used).abs();
+        }
+        assert!(with_latency < 0.2 * without, "{with_latency} against {without}");
+    }
 }
