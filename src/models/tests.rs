@@ -25,7 +25,10 @@ fn run(model: Model) -> Runner {
         let mut window = Window {
             logged_seconds: 1,
             templates: templates.iter().zip(1..).map(count).collect(),
-            latency: Some(Latency { sum_micros: 400_000, buckets: vec![(Latency::bucket(12_000), 32)] }),
+            latency: Some(Latency {
+                sum_micros: 400_000,
+                buckets: vec![(Latency::bucket(12_000), 32)],
+            }),
             cpu: Some(Cpu::new(0.2 + 0.05 * (second % 4) as f32, 1.0, 1)),
             ..Window::unknown(Timestamp::from_seconds(second.into()), 1)
         };
@@ -51,7 +54,10 @@ fn assert_fixtures_answers(model: Model) {
     let found = cpu_answers(&run(model));
     let recorded = [0.51779, 0.51609, 0.27966, 0.28584, 0.28392];
     let mut pairs = found.iter().zip(recorded);
-    assert!(pairs.all(|(found, recorded)| (found.unwrap() - recorded).abs() < 1e-4), "{found:?}");
+    assert!(
+        pairs.all(|(found, recorded)| (found.unwrap() - recorded).abs() < 1e-4),
+        "{found:?}"
+    );
 }
 
 /// If this fails, stored models have changed their meaning, and the format needs a new number.
@@ -72,7 +78,12 @@ fn the_gpus_inference_code_run_on_the_cpu_predicts_the_same() {
 #[test]
 #[ignore = "needs a GPU and --features cuda"]
 fn a_model_predicts_the_same_on_a_gpu() {
-    assert_fixtures_answers(Model::from_bytes(FIXTURE).unwrap().on(Device::Cuda).unwrap());
+    assert_fixtures_answers(
+        Model::from_bytes(FIXTURE)
+            .unwrap()
+            .on(Device::Cuda)
+            .unwrap(),
+    );
 }
 
 #[test]
@@ -106,7 +117,16 @@ fn contents_that_cannot_run_are_refused_despite_a_good_checksum() {
         |contents| contents.lstms.reverse(),
         |contents| contents.layout.horizons.push(9),
         |contents| contents.layout.scales[0].change = 0.0,
-        |contents| contents.layout.costs.as_mut().unwrap().by_template.weights.truncate(2),
+        |contents| {
+            contents
+                .layout
+                .costs
+                .as_mut()
+                .unwrap()
+                .by_template
+                .weights
+                .truncate(2)
+        },
         |contents| contents.cgps[0].horizon = 77,
     ];
     let sound = Model::from_bytes(FIXTURE).unwrap();
@@ -144,11 +164,23 @@ fn a_published_cgp_network_averages_its_earlier_predictions_of_an_instant() {
         recent: std::array::from_fn(|ago| ago as f32 + 1.0),
         ..Frame::default()
     };
-    let unread = Basis { base: 0.0, unit: 1.0, anchors: Default::default() };
+    let unread = Basis {
+        base: 0.0,
+        unit: 1.0,
+        anchors: Default::default(),
+    };
     let points = [1, 2, 3].map(|horizon| {
         let program = serde_json::from_value(program.clone()).unwrap();
-        let cgp = TrainedCgp { target: Target::Cpu, horizon, program, band: Band::default() };
+        let cgp = TrainedCgp {
+            target: Target::Cpu,
+            horizon,
+            program,
+            band: Band::default(),
+        };
         cgp.point(Preset::Published, &frame, &unread)
     });
-    assert_eq!(points, [(1.0 + 20.0 + 300.0) / 3.0, (10.0 + 200.0) / 2.0, 100.0]);
+    assert_eq!(
+        points,
+        [(1.0 + 20.0 + 300.0) / 3.0, (10.0 + 200.0) / 2.0, 100.0]
+    );
 }

@@ -434,17 +434,26 @@ fn the_gate_prefers_the_model_that_knows_the_service() {
 #[test]
 fn the_gpus_training_code_run_on_the_cpu_finds_the_kernels_weights() {
     let histories = [SERVER.history(150)];
-    let options = TrainOptions { effort: 0.03, ..Default::default() };
+    let options = TrainOptions {
+        effort: 0.03,
+        ..Default::default()
+    };
     let (sample, contents) = prepare(&histories, &options).unwrap();
     let dataset = Dataset::new(&sample, &contents.layout);
     let [kernels, tensors] = [None, Some(&candle_core::Device::Cpu)].map(|device| {
         let progress = Progress::new(&|_| {}, 1);
-        lstm::fit(&dataset, Role::Forecast, &options, device, &progress).unwrap().net
+        lstm::fit(&dataset, Role::Forecast, &options, device, &progress)
+            .unwrap()
+            .net
     });
     let mut untrained = kernels.clone();
     untrained.silence();
     assert_ne!(kernels, untrained);
-    let gaps = kernels.weights().iter().zip(tensors.weights()).map(|(a, b)| (a - b).abs());
+    let gaps = kernels
+        .weights()
+        .iter()
+        .zip(tensors.weights())
+        .map(|(a, b)| (a - b).abs());
     assert!(statistics::mean(gaps).unwrap() < 1e-5);
 }
 
@@ -458,7 +467,10 @@ fn summed_latency_corrects_the_estimate_whatever_the_cpus_unit() {
             let used = (window.cpu.unwrap().used * (0.3 + 0.4 * rng.f32())).min(1.9);
             window.cpu = Some(Cpu::new(used * unit, 2.0 * unit, 1));
             let sum_micros = (1e6 * used / (1.0 - used / 2.0)) as u64;
-            window.latency = Some(Latency { sum_micros, buckets: Vec::new() });
+            window.latency = Some(Latency {
+                sum_micros,
+                buckets: Vec::new(),
+            });
         }
         let mut runner = Runner::new(Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap()));
         let (mut with_latency, mut without) = (0.0, 0.0);
@@ -468,6 +480,9 @@ fn summed_latency_corrects_the_estimate_whatever_the_cpus_unit() {
             with_latency += (runner.cpu_estimate().unwrap() - used).abs();
             without += (runner.served_cost().unwrap() - used).abs();
         }
-        assert!(with_latency < 0.2 * without, "{with_latency} against {without}");
+        assert!(
+            with_latency < 0.2 * without,
+            "{with_latency} against {without}"
+        );
     }
 }

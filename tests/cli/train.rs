@@ -12,7 +12,9 @@ fn train_on_wave(folder: &Path, rows: usize) -> Command {
     let text = format!("timestamp,load\n{}", (0..rows).map(row).collect::<String>());
     fs::write(folder.join("wave.csv"), text).unwrap();
     let mut command = tailcast();
-    command.current_dir(folder).args(["train", "--series", "wave.csv"]);
+    command
+        .current_dir(folder)
+        .args(["train", "--series", "wave.csv"]);
     command
 }
 
@@ -23,7 +25,13 @@ fn the_demos_recording_gives_a_model_that_knows_a_search_is_costly() {
     let report = json(
         tailcast()
             .current_dir(repository("demo"))
-            .args(["train", "--log", "access.log.zst", "--metrics", "metrics.csv"])
+            .args([
+                "train",
+                "--log",
+                "access.log.zst",
+                "--metrics",
+                "metrics.csv",
+            ])
             .args(["--horizons", "0", "--effort", "0.05", "--json", "--out"])
             .arg(&out),
     );
@@ -31,11 +39,20 @@ fn the_demos_recording_gives_a_model_that_knows_a_search_is_costly() {
     assert_eq!(report["version"], model.version());
 
     let costs = report["costs"].as_array().unwrap();
-    let search = costs.iter().find(|row| row["template"].as_str().unwrap().starts_with("GET /?s")).unwrap();
-    assert!((0.06..0.12).contains(&search["cpu_seconds"].as_f64().unwrap()), "{search}");
+    let search = costs
+        .iter()
+        .find(|row| row["template"].as_str().unwrap().starts_with("GET /?s"))
+        .unwrap();
+    assert!(
+        (0.06..0.12).contains(&search["cpu_seconds"].as_f64().unwrap()),
+        "{search}"
+    );
     let cpu = &report["validation"][0];
     assert!(cpu["target"] == "cpu" && cpu["horizon"] == 0, "{cpu}");
-    assert!(cpu["mae"].as_f64().unwrap() < 0.6 * cpu["last_value_mae"].as_f64().unwrap(), "{cpu}");
+    assert!(
+        cpu["mae"].as_f64().unwrap() < 0.6 * cpu["last_value_mae"].as_f64().unwrap(),
+        "{cpu}"
+    );
 }
 
 #[test]
