@@ -120,7 +120,9 @@ pub fn note_refusal(fleet: &Fleet, status: &Status) {
         Code::Unknown | Code::Cancelled | Code::Internal
     ) {
         let message = format_args!("refused an agent: {}", status.message());
-        fleet.problems.report(status.message(), message);
+        fleet
+            .problems
+            .report_about(status.code().description(), status.message(), message);
     }
 }
 

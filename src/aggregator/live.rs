@@ -235,9 +235,9 @@ impl Session {
         } else if expires < now {
             let node = &self.hello.node;
             let message = format_args!(
-                "predictions of node {node:?} have expired when they arrive: its clock is skewed, or its network is slow; check NTP on both machines"
+                "predictions of node {node:?} have expired when they arrive: its clock is skewed, or the network or the aggregator is slow; check NTP on both machines"
             );
-            self.fleet.problems.report(format!("clock {node}"), message);
+            self.fleet.problems.report_about("clock", node, message);
         }
     }
 }
@@ -261,7 +261,7 @@ fn check_clock(fleet: &Fleet, node: &str, ahead_seconds: f64) {
         let message = format_args!(
             "the clock of node {node:?} is skewed: {off:.0} s {way}; check NTP on both machines"
         );
-        fleet.problems.report(format!("clock {node}"), message);
+        fleet.problems.report_about("clock", node, message);
     }
 }
 

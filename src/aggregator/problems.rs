@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 const LASTS: Duration = Duration::from_secs(90);
 /// Lost data is not reported twice, so it stays in sight for longer.
 const LOSS_LASTS: Duration = Duration::from_secs(24 * 3600);
-const MAX_PROBLEMS: usize = 1000;
+/// What befalls a whole fleet must neither flood the log nor hide another problem.
+const MAX_OF_A_KIND: usize = 20;
 
 #[derive(Default)]
-pub struct Problems(Mutex<BTreeMap<String, Problem>>);
+pub struct Problems(Mutex<BTreeMap<String, BTreeMap<String, Problem>>>);
 
 struct Problem {
     message: String,
@@ -20,41 +21,63 @@ struct Problem {
 }
 
 impl Problems {
-    /// Reports with the same subject are one problem.
-    pub fn report(&self, subject: impl Into<String>, message: impl Display) {
-        let message = message.to_string();
-        if self.keep(subject.into(), &message, LASTS) {
+    /// Reports of the same kind are one problem.
+    pub fn report(&self, kind: &str, message: impl Display) {
+        self.report_about(kind, "", message);
+    }
+
+    /// For a kind that has a problem of its own for each subject, such as a node.
+    pub fn report_about(&self, kind: &str, subject: &str, message: impl Display) {
+        if self.keep(kind, subject, &message, LASTS) {
             tracing::warn!("{message}");
         }
     }
 
     pub fn report_loss(&self, message: String) {
         tracing::error!("{message}");
-        self.keep(message.clone(), &message, LOSS_LASTS);
+        self.keep("loss", &message, &message, LOSS_LASTS);
     }
 
     pub fn current(&self) -> Vec<String> {
-        let mut problems = self.lock();
-        let now = Instant::now();
-        problems.retain(|_, problem| problem.until > now);
-        problems
-            .values()
-            .map(|problem| problem.message.clone())
-            .collect()
+        let (mut kinds, now) = (self.lock(), Instant::now());
+        kinds.retain(|_, problems| {
+            problems.retain(|_, problem| problem.until > now);
+            !problems.is_empty()
+        });
+        let problems = kinds.values().flat_map(BTreeMap::values);
+        problems.map(|problem| problem.message.clone()).collect()
     }
 
     /// Whether the problem is new.
-    fn keep(&self, subject: String, message: &str, lasts: Duration) -> bool {
-        let mut problems = self.lock();
+    fn keep(&self, kind: &str, subject: &str, message: impl Display, lasts: Duration) -> bool {
+        let mut kinds = self.lock();
+        let problems = kinds.entry(kind.to_owned()).or_default();
+        if problems.len() >= MAX_OF_A_KIND && !problems.contains_key(subject) {
+            return false;
+        }
         let problem = Problem {
-            message: message.to_owned(),
+            message: message.to_string(),
             until: Instant::now() + lasts,
         };
-        let has_room = problems.len() < MAX_PROBLEMS || problems.contains_key(&subject);
-        has_room && problems.insert(subject, problem).is_none()
+        problems.insert(subject.to_owned(), problem).is_none()
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Problem>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, BTreeMap<String, Problem>>> {
         self.0.lock().expect("keeping a problem does not panic")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_problem_on_every_node_hides_no_other() {
+        let problems = Problems::default();
+        for node in 0..5000 {
+            problems.report_about("clock", &node.to_string(), "skewed");
+        }
+        problems.report("maintenance", "the disk is full");
+        assert_eq!(problems.current()[MAX_OF_A_KIND..], ["the disk is full"]);
     }
 }

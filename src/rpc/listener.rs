@@ -132,7 +132,7 @@ impl Listener {
 async fn handshake(stream: TcpStream, tls: Arc<ServerTls>) -> Option<Connection> {
     let from = stream.peer_addr().ok()?;
     let accepted = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream)).await;
-    let refused = |error: &io::Error| tracing::warn!("refused a connection from {from}: {error}");
+    let refused = |error: &io::Error| tls.log_refusal(from.ip(), error);
     let stream = accepted.ok()?.inspect_err(refused).ok()?;
     let certificate = stream
         .get_ref()

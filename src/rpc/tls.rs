@@ -1,7 +1,10 @@
 //! Certificates in use: the files, and who a certificate says its holder is.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio_rustls::TlsAcceptor;
@@ -17,6 +20,10 @@ use crate::types::Timestamp;
 pub const CA_FILE: &str = "ca.pem";
 pub const CERTIFICATE_FILE: &str = "cert.pem";
 pub const KEY_FILE: &str = "key.pem";
+
+/// A refused client retries every few seconds, and is logged once in this time.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(600);
+const MAX_LOGGED_REFUSALS: usize = 100;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,6 +137,8 @@ pub(super) struct ServerTls {
     directory: PathBuf,
     audience: Audience,
     loaded: Mutex<(Pems, TlsAcceptor)>,
+    /// The refusals that have been logged, and since when.
+    refusals: Mutex<(BTreeSet<String>, Instant)>,
 }
 
 impl ServerTls {
@@ -142,7 +151,24 @@ impl ServerTls {
             directory: directory.to_owned(),
             audience,
             loaded: Mutex::new((pems, acceptor)),
+            refusals: Mutex::new((BTreeSet::new(), Instant::now())),
         })
+    }
+
+    pub fn log_refusal(&self, from: IpAddr, error: &std::io::Error) {
+        let reason = match error.to_string() {
+            text if text.contains("InvalidContentType") => "it is not using --tls".to_owned(),
+            text => text,
+        };
+        let (logged, since) = &mut *self.refusals.lock().expect("logging does not panic");
+        if since.elapsed() > REFUSAL_PAUSE {
+            (*logged, *since) = (BTreeSet::new(), Instant::now());
+        }
+        // The times in a reason change with each attempt.
+        let kind = reason.replace(|c: char| c.is_ascii_digit(), "");
+        if logged.len() < MAX_LOGGED_REFUSALS && logged.insert(format!("{from} {kind}")) {
+            tracing::warn!("refused a connection from {from}: {reason}");
+        }
     }
 
     /// Files that are half replaced leave the last good ones in use.

@@ -78,7 +78,7 @@ pub async fn records(fleet: &Fleet) -> Result<Records> {
             let message = format_args!(
                 "the record of group {group:?} cannot be read, so it starts afresh: {error:#}"
             );
-            fleet.problems.report(format!("record {group}"), message);
+            fleet.problems.report_about("record", &group, message);
             Group::default()
         });
         (group, (revision, opened))
@@ -143,7 +143,7 @@ pub async fn model_file(fleet: &Fleet, group: &str, version: &str) -> Result<Opt
             .context("not in use")?;
         let message =
             format_args!("the stored model {version} of group {group:?} cannot be used: {error:#}");
-        fleet.problems.report(format!("model {version}"), message);
+        fleet.problems.report_about("model", version, message);
         anyhow::ensure!(
             record.job.is_none() && record.failure.is_none(),
             "being replaced"

@@ -161,6 +161,16 @@ fn strangers_are_refused_and_both_sides_say_why() {
     );
 }
 
+#[test]
+fn a_client_that_keeps_trying_without_tls_is_logged_once() {
+    let (site, aggregator) = secured();
+    for _ in 0..3 {
+        failure(&mut site.run(&format!("history {}", site.address)), 1);
+    }
+    aggregator.wait_for_output("it is not using --tls", 10);
+    assert_eq!(aggregator.output().matches("refused").count(), 1);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn an_expired_certificate_is_refused_even_on_a_connection_that_it_opened() {
     let (site, aggregator) = secured();
