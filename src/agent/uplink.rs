@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, stream};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tonic::transport::Channel;
 use tonic::{Code, Streaming};
 
@@ -45,7 +45,8 @@ impl Uplink {
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
         let mut trouble = Trouble::default();
         loop {
-            let error = match self.connect().await {
+            let (reporting, left) = oneshot::channel();
+            let error = match self.connect(left).await {
                 Ok((client, assignments)) => {
                     trouble.clear("connected to the aggregator");
                     backoff.reset();
@@ -58,18 +59,23 @@ impl Uplink {
                 }
                 Err(error) => error,
             };
+            drop(reporting);
             self.metrics.connected.set(0);
             trouble.report(format!(
                 "no aggregator: {error:#}. Forecasting goes on, and history is spooled"
             ));
-            self.remote.fail_over();
             backoff.wait().await;
         }
     }
 
-    async fn connect(&self) -> Result<(Client, Streaming<proto::Assignment>)> {
+    /// Predictions go up until `left` completes. The transport would send them on by itself, to a
+    /// replica that we have left.
+    async fn connect(
+        &mut self,
+        left: oneshot::Receiver<()>,
+    ) -> Result<(Client, Streaming<proto::Assignment>)> {
         let instance = self.spool.with(|spool| spool.instance().to_owned()).await;
-        let mut client = FleetClient::new(self.remote.connect().await?);
+        let mut client = FleetClient::new(self.remote.connect_in_turn().await?);
         let hello = Message::Hello(proto::Hello {
             node: self.node.clone(),
             instance,
@@ -79,7 +85,7 @@ impl Uplink {
         let predictions = self.hub.subscribe(Filter::everything()).into_stream();
         let predictions = predictions
             .map(|prediction| Message::Prediction(proto::Prediction::new(&prediction, &[])));
-        let messages = stream::iter([hello]).chain(predictions);
+        let messages = stream::iter([hello]).chain(predictions).take_until(left);
         let requests = messages.map(|message| proto::ReportRequest {
             message: Some(message),
         });

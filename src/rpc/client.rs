@@ -41,19 +41,25 @@ pub struct Remote {
 impl Remote {
     /// Connects to the first address that answers.
     pub async fn connect(&self) -> Result<Channel> {
+        Ok(self.first_to_answer().await?.1)
+    }
+
+    /// The same, for a lasting connection. If that fails, its replica is the last to be tried again.
+    pub async fn connect_in_turn(&mut self) -> Result<Channel> {
+        let (index, channel) = self.first_to_answer().await?;
+        self.addresses.rotate_left(index + 1);
+        Ok(channel)
+    }
+
+    async fn first_to_answer(&self) -> Result<(usize, Channel)> {
         let mut failures = Vec::new();
-        for address in &self.addresses {
+        for (index, address) in self.addresses.iter().enumerate() {
             match self.connect_to(address).await {
-                Ok(channel) => return Ok(channel),
+                Ok(channel) => return Ok((index, channel)),
                 Err(error) => failures.push(format!("cannot connect to {address}: {error}")),
             }
         }
         Err(anyhow!(failures.join("; ")))
-    }
-
-    /// Makes the next address the first to be tried, after trouble with a replica.
-    pub fn fail_over(&mut self) {
-        self.addresses.rotate_left(1);
     }
 
     async fn connect_to(&self, address: &Address) -> Result<Channel> {
@@ -77,7 +83,9 @@ impl Remote {
         };
         let endpoint = endpoint
             .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE);
+            .keep_alive_timeout(KEEPALIVE)
+            // A connection counts as idle once a reply stream is all that holds it.
+            .keep_alive_while_idle(true);
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
         let channel = connected.context("no answer")?.map_err(cause)?;
 
@@ -176,7 +184,6 @@ impl Subscriber {
             self.backoff.reset();
         } else {
             self.stream = None;
-            self.remote.fail_over();
             self.backoff.wait().await;
         }
         received
@@ -186,7 +193,7 @@ impl Subscriber {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => {
-                let mut client = PredictionsClient::new(self.remote.connect().await?);
+                let mut client = PredictionsClient::new(self.remote.connect_in_turn().await?);
                 let response = client
                     .subscribe(self.request.clone())
                     .await

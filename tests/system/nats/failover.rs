@@ -286,6 +286,37 @@ fn without_a_quorum_agents_spool_and_forecast_and_afterwards_nothing_is_missing(
     fleet.assert_history_is_whole();
 }
 
+#[test]
+#[ignore = "needs nats-server"]
+fn a_replica_that_freezes_or_loses_nats_is_left() {
+    let mut fleet = Fleet::start();
+    let watch = fleet.watch(0);
+    eventually("the subscriber sees every node", 30, || newest(&watch));
+    let (frozen, second) = (Instant::now(), Timestamp::now().as_second());
+    fleet.replicas[0].signal(Signal::STOP);
+    let is_later = |starts: &Vec<i64>| starts.iter().all(|start| *start > second);
+    eventually("the subscriber resumes", 60, || {
+        newest(&watch).filter(is_later)
+    });
+    assert_within(30, "subscribers resumed after a replica froze", frozen);
+
+    fleet.replicas[0].kill();
+    fleet
+        .nats
+        .servers
+        .iter_mut()
+        .for_each(|server| server.kill());
+    eventually("an agent keeps trying replicas", 60, || {
+        let connections = fleet.agents[0]
+            .output()
+            .matches("connected to the aggregator")
+            .count();
+        (connections > 5).then_some(())
+    });
+    // A report that outlived its connection would pass for a second agent.
+    assert!(!fleet.replicas[1].output().contains("two agents claim"));
+}
+
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn a_new_replica_has_a_node_at_once_that_says_nothing_more() {
