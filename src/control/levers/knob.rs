@@ -110,6 +110,13 @@ impl Knob {
         Ok(())
     }
 
+    /// Whether a limit of ours may still be set, behind a lower one of the firmware's.
+    pub fn may_be_hidden(&self, sysfs: &dyn Sysfs) -> bool {
+        let ours = self.ours.as_ref().and_then(|khz| khz.parse::<u64>().ok());
+        let shown = sysfs.read::<u64>(&self.original.path).ok();
+        matches!(self.kind, Kind::FrequencyLimit { .. }) && shown.is_some() && shown < ours
+    }
+
     /// What the setting reads, if that is not how we left it.
     pub fn foreign_value(&self, sysfs: &dyn Sysfs, now: Instant) -> Result<Option<String>> {
         let value: String = sysfs.read(&self.original.path)?;

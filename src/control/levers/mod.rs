@@ -145,6 +145,7 @@ impl Levers {
     ///
     /// A firmware cap reads like another tool's lower limit, but lifts again and would leave ours
     /// in force. So a ceded setting is put back too, whenever it shows our value again.
+    /// Until then it is owed, and the journal restores it at exit.
     pub fn release(&mut self, sysfs: &dyn Sysfs, now: Instant) -> Vec<(Original, anyhow::Error)> {
         let is_ours_again =
             |knob: &mut Knob| knob.is_moved() && matches!(knob.foreign_value(sysfs, now), Ok(None));
@@ -157,7 +158,14 @@ impl Levers {
             let error = knob.move_to(sysfs, None).err()?;
             Some((knob.original.clone(), error))
         };
-        present.filter_map(refused).collect()
+        let hidden = self.ceded.iter().filter(|knob| knob.may_be_hidden(sysfs));
+        let hidden = hidden.map(|knob| {
+            let name = sysfs.name(&knob.original.path);
+            let reason =
+                anyhow::anyhow!("a lower limit in {name} may hide ours; it is restored at exit");
+            (knob.original.clone(), reason)
+        });
+        present.filter_map(refused).chain(hidden).collect()
     }
 
     fn online(&self) -> CpuSet {

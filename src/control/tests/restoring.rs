@@ -106,6 +106,26 @@ fn our_limit_is_removed_once_a_thermal_cap_stops_hiding_it() {
 }
 
 #[test]
+fn a_limit_that_a_thermal_cap_still_hides_is_removed_at_exit_and_after_a_crash() {
+    for crashes in [false, true] {
+        let kernel = Kernel::with_driver("intel_pstate");
+        let limit = policy(0, "scaling_max_freq");
+        let mut custody = kernel.take(&[Frequency]);
+        kernel.steer(&mut custody, 4, 0.6);
+        kernel.put(&limit, "1200000");
+        kernel.steer(&mut custody, 4, 0.6);
+        assert_eq!(kernel.value(&limit), "1200000");
+        if crashes {
+            drop(custody);
+            kernel.journal().unwrap();
+        } else {
+            custody.give_back(&kernel, later()).unwrap();
+        }
+        assert_eq!(kernel.value(&limit), "3000000");
+    }
+}
+
+#[test]
 fn a_crash_is_undone_at_the_next_start_but_not_after_a_reboot() {
     for boot_id in ["first-boot", "second-boot"] {
         let kernel = Kernel::with_driver("intel_pstate");
