@@ -53,7 +53,7 @@ impl Authority {
     }
 
     fn create(directory: &Path, now: Timestamp) -> Result<()> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         // With a name of its own, a stranger's authority is told apart before any signature is checked.
         let name = format!("tailcast CA {:08x}", fastrand::u32(..));
         let mut params = params(&name, Vec::new(), now..now.plus_seconds(CA_SECONDS))?;
@@ -121,7 +121,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = usages;
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
 
         let directory = self.directory.join(match role {
@@ -136,6 +136,11 @@ impl Authority {
         write(&directory, &files)?;
         Ok(directory)
     }
+}
+
+/// A whole fleet shakes hands after a restart, and ring's P-384, the default, is many times slower.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(name: &str, hosts: Vec<String>, valid: Range<Timestamp>) -> Result<CertificateParams> {
