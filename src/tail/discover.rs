@@ -142,9 +142,7 @@ impl<C: Clone + Default> Tailer<C> {
         let listed = listed.map(|(path, &stat)| Candidate {
             path: path.clone(),
             stat,
-            log: unrotated(path)
-                .filter(is_log)
-                .unwrap_or_else(|| path.clone()),
+            log: originals(path).find(is_log).unwrap_or_else(|| path.clone()),
             is_listed: true,
             is_wanted: true,
         });
@@ -176,7 +174,7 @@ impl<C: Clone + Default> Tailer<C> {
             .flatten();
         entries.filter_map(move |entry| {
             let path = entry.path();
-            let by_name = unrotated(&path).and_then(|name| logs.get_key_value(&*name));
+            let by_name = originals(&path).find_map(|name| logs.get_key_value(&*name));
             let is_sought =
                 |b: &&Bookmark<C>| !b.finished && b.id.is_some_and(|id| id.inode == entry.ino());
             let by_inode = self.closed.iter().find(is_sought).map(|b| &*b.log);
@@ -360,6 +358,13 @@ impl<C: Clone + Default> Tailer<C> {
             };
         }
     }
+}
+
+/// The logs that this could have come from. `access-20260115.log.gz` is a rotated `access.log`, or
+/// else a copy of a log that was written under its dated name.
+fn originals(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let unpacked = compression(path).map(|_| path.with_extension(""));
+    unrotated(path).into_iter().chain(unpacked)
 }
 
 fn fresh_bookmark<C: Default>(candidate: &Candidate) -> Bookmark<C> {

@@ -60,6 +60,28 @@ fn a_compressed_file_is_not_read_again_and_its_original_is_closed() {
 }
 
 #[test]
+fn a_log_with_a_dated_name_is_known_once_compressed() {
+    for mut scene in ["access-*", "access-*.log"].map(Scene::bare) {
+        scene.start();
+        scene.append("access-20260115.log", &text(1..=20));
+        scene.append("access-20260116.log", &text(21..=40));
+        scene.wait(1);
+        scene.compress("access-20260115.log", "gz");
+        scene.wait(1);
+        scene.wait(90);
+        scene.assert_seen(1..=40);
+
+        scene.stop();
+        scene.append("access-20260116.log", &text(41..=50));
+        scene.append("access-20260117.log", &text(51..=60));
+        scene.compress("access-20260116.log", "gz");
+        scene.start();
+        scene.assert_seen(1..=60);
+        assert_eq!(scene.tailer().totals().lost_files, 0);
+    }
+}
+
+#[test]
 fn copytruncate_loses_nothing_that_reached_the_copy() {
     for mut scene in PATTERNS.map(Scene::new) {
         scene.write(1..=15);
