@@ -158,6 +158,25 @@ fn wild_times_and_years_of_silence_cost_a_backlog_nothing() {
 }
 
 #[test]
+fn a_silence_within_a_backlog_is_quiet_however_soon_the_backlog_ends() {
+    let mut rig = Rig::new();
+    rig.follow(0..5, hit);
+    let before = rig.closed.len();
+    let backlog = hit(300.5) + &hit(400.5);
+    rig.counter
+        .feed(&mut rig.cursor, backlog.as_bytes(), Flow::Open, None);
+    rig.read("", Clock::Live(at(600.0)));
+    let starts = rig.closed[before..]
+        .iter()
+        .map(|counted| counted.window.start);
+    // Before the first line and after the last, the server may have been down as well.
+    assert_eq!(
+        Vec::from_iter(starts.filter(|start| (at(10.0)..at(590.0)).contains(start))),
+        Vec::from_iter((300..=400).map(|second| at(f64::from(second))))
+    );
+}
+
+#[test]
 fn windows_follow_a_step_of_the_clock() {
     for step in [86_400, -86_400, -10] {
         let mut rig = Rig::new();

@@ -82,6 +82,8 @@ pub struct Windows {
     /// The last windows that lines went to. The least of them is how far the log has surely come,
     /// whatever a few wild lines say.
     recent: [Timestamp; 4],
+    /// The earliest window that a line of a backlog went to.
+    backlog_start: Timestamp,
     last_time: Timestamp,
     fills_gaps: bool,
     provides: Provides,
@@ -128,6 +130,7 @@ impl Windows {
             last_place: 0,
             next: None,
             recent: [Timestamp::MIN; 4],
+            backlog_start: Timestamp::MAX,
             last_time: Timestamp::default(),
             fills_gaps: true,
             provides: Provides::default(),
@@ -207,6 +210,8 @@ impl Windows {
         if let Some(now) = now {
             self.pace
                 .note_arrival(end, now, self.next.is_some_and(|next| start < next));
+        } else {
+            self.backlog_start = self.backlog_start.min(start);
         }
         if start != self.recent[0] {
             self.recent = [start, self.recent[0], self.recent[1], self.recent[2]];
@@ -288,7 +293,16 @@ impl Windows {
                     .floor(self.width)
                     .plus_seconds(-width);
                 let resume = first.map_or(last_whole, |first| first.min(last_whole));
-                (resume, MAX_LIVE_GAP_SECONDS.max(2 * width))
+                // The end of a backlog is closed by this clock, and its silences are as quiet as
+                // those before.
+                let is_in_backlog = clock == Clock::Live(now)
+                    && resume < last_whole
+                    && self.next.is_some_and(|next| next > self.backlog_start);
+                let longest_gap = match is_in_backlog {
+                    true => longest_quiet_seconds(self.width),
+                    false => MAX_LIVE_GAP_SECONDS.max(2 * width),
+                };
+                (resume, longest_gap)
             }
             Clock::Backlog | Clock::End => {
                 let reached = self.recent.into_iter().min()?;
