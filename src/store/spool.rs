@@ -42,6 +42,7 @@ pub struct Spool {
     bytes: u64,
     /// Deleting waits for the next commit, which saves a sync. At worst a batch is sent again.
     acknowledged: u64,
+    is_closed: bool,
 }
 
 impl Spool {
@@ -100,6 +101,7 @@ impl Spool {
             max_bytes,
             bytes,
             acknowledged: 0,
+            is_closed: false,
         })
     }
 
@@ -125,9 +127,12 @@ impl Spool {
 
     /// Stores all of this or none. Returns how many old batches had to go to make room.
     pub fn commit(&mut self, positions: &[Position], batches: &[SealedBatch]) -> Result<u64> {
+        if self.is_closed {
+            *self = Self::open(&self.state, self.max_bytes)?;
+        }
         let committed = match self.try_commit(positions, batches) {
             Err(error) if is_damage(&error) => {
-                self.db = Connection::open_in_memory()?;
+                self.close()?;
                 *self = Self::start_afresh(&self.state, self.max_bytes, &error)?;
                 self.try_commit(positions, batches)
             }
@@ -135,6 +140,12 @@ impl Spool {
         };
         committed
             .with_context(|| format!("cannot write {}", self.state.path().join(FILE).display()))
+    }
+
+    /// Lets go of the file, until the next commit opens it again.
+    fn close(&mut self) -> Result<()> {
+        (self.db, self.bytes, self.is_closed) = (Connection::open_in_memory()?, 0, true);
+        Ok(())
     }
 
     fn try_commit(&mut self, positions: &[Position], batches: &[SealedBatch]) -> Result<u64> {
@@ -322,6 +333,18 @@ mod tests {
         assert!(format!("{error:#}").contains("disk is full"), "{error:#}");
         assert_eq!(spool.position("web").unwrap().unwrap(), b"first");
         assert_eq!((fillers(&spool), spool.bytes()), (vec![1], 1000));
+    }
+
+    #[test]
+    fn a_commit_after_a_failed_fresh_start_reaches_the_disk() {
+        let (_directory, state) = state();
+        let mut spool = Spool::open(&state, 1 << 20).unwrap();
+        spool.close().unwrap();
+        spool.commit(&position(b"kept"), &[]).unwrap();
+        drop(spool);
+
+        let spool = Spool::open(&state, 1 << 20).unwrap();
+        assert_eq!(spool.position("web").unwrap().unwrap(), b"kept");
     }
 
     #[test]
