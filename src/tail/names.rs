@@ -180,7 +180,8 @@ fn without_rotation_suffix(name: &str) -> Option<&str> {
         .iter()
         .find_map(|word| name.strip_suffix(word));
     let rest = word.unwrap_or(name);
-    let stem = rest.trim_end_matches(|c: char| c.is_ascii_digit() || SEPARATORS.contains(&c));
+    let is_of_a_time = |c: char| c.is_ascii_digit() || "TZ:".contains(c);
+    let stem = rest.trim_end_matches(|c: char| is_of_a_time(c) || SEPARATORS.contains(&c));
     // Digits that no separator precedes belong to the name, as in `web1.2`.
     let end = stem.len() + rest[stem.len()..].find(SEPARATORS)?;
     Some(&name[..end]).filter(|log| !log.is_empty())
@@ -198,6 +199,7 @@ mod tests {
             ("access.log.gz", Some("access.log")),
             ("access.log-20260115.zst", Some("access.log")),
             ("0.log.20260115-100000", Some("0.log")),
+            ("access.log-2026-01-15T10:00Z.gz", Some("access.log")),
             ("access.1.log", Some("access.log")),
             ("slow.log-old", Some("slow.log")),
             ("web1.2", Some("web1")),
