@@ -1,7 +1,8 @@
 //! The node daemon.
 //!
 //! One thread reads every log and closes windows, a second forecasts, and the caller's runtime
-//! commits, uploads and serves. Neither the disk nor the network can delay the first two.
+//! commits, uploads and serves. The network cannot delay the first two, and the disk only by
+//! hanging for minutes.
 
 mod forecasting;
 mod keeper;

@@ -29,7 +29,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut config = args.daemon.config()?;
     let from_start = args.service.from_start;
     args.service.apply_to(&mut config.agent)?;
-    let announce = async |address| {
+    let announce = async |address, _| {
         tracing::info!("see the predictions with: tailcast watch {address}");
         std::future::pending().await
     };
@@ -37,12 +37,12 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Runs an agent and its aggregator until a signal comes, or until `beside` returns. That is given
-/// the aggregator's address.
+/// the aggregator's address and its own socket.
 pub async fn both(
     mut config: Config,
     mut places: Places,
     from_start: bool,
-    beside: impl AsyncFnOnce(Address) -> Result<()>,
+    beside: impl AsyncFnOnce(Address, Address) -> Result<()>,
 ) -> Result<()> {
     let shutdown = daemon::shutdown()?;
     // Each keeps the directory that it has as a daemon of its own, so they can be parted later.
@@ -58,7 +58,8 @@ pub async fn both(
     let aggregator = Aggregator::start(config.aggregator, places, metrics.clone()).await?;
     let (address, dashboard) = (aggregator.address().clone(), aggregator.dashboard_url());
     let agent_places = config.agent.places();
-    config.agent.aggregators = vec![aggregator.admin_socket().clone()];
+    let socket = aggregator.admin_socket().clone();
+    config.agent.aggregators = vec![socket.clone()];
     config.agent.tls = None;
     let agent = Agent::start(&config.agent, &agent_state, from_start, &metrics).await?;
     let listeners = Listeners::bind_chosen(&agent_places).await?;
@@ -73,7 +74,7 @@ pub async fn both(
         tokio::select! {
             () = shutdown => Ok(()),
             _ = aggregator_ended => Ok(()),
-            ended = beside(address) => ended,
+            ended = beside(address, socket) => ended,
             failed = serving => failed,
         }
     };

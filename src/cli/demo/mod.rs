@@ -60,11 +60,10 @@ pub fn run(args: Args) -> Result<()> {
         replay::PRELOADED_SECONDS / 60
     );
 
-    let tls = places.tls.clone();
-    let beside = async |address| {
+    let beside = async |_, socket| {
         let remote = Remote {
-            addresses: vec![address],
-            tls,
+            addresses: vec![socket],
+            tls: None,
         };
         tokio::select! {
             failed = replay.run() => failed,
