@@ -10,6 +10,9 @@ const WRITES: [&str; 12] = [
     "commit", "rollback",
 ];
 
+/// Words that make a SET change the server or an account, rather than its own session.
+const ADMINISTRATION: [&str; 5] = ["global", "persist", "persist_only", "password", "role"];
+
 /// Words that make a SELECT write, lock or stall.
 const SIDE_EFFECTS: [&str; 16] = [
     "into",
@@ -42,6 +45,12 @@ pub fn line(statement: &[u8], writes: bool) -> Option<Vec<u8>> {
         .collect();
     let is_allowed = match (writes, words.as_slice()) {
         (true, ["start", "transaction", ..]) => true,
+        // MariaDB runs whatever follows the FOR.
+        (true, ["set", "statement", rest @ ..]) => {
+            let inner = rest.windows(2).find(|pair| pair[0] == "for");
+            inner.is_some_and(|pair| pair[1] != "set" && WRITES.contains(&pair[1]))
+        }
+        (true, ["set", rest @ ..]) => !rest.iter().any(|word| ADMINISTRATION.contains(word)),
         (true, [first, ..]) => WRITES.contains(first),
         (false, ["select" | "with", ..]) => !code.contains(":=") && is_plain(&words),
         _ => false,
@@ -163,6 +172,8 @@ mod tests {
             "select next value for s",
             "select @a := 1",
             "start transaction",
+            "set names utf8mb4",
+            "set statement max_statement_time = 1 for update t set a = 1",
         ] {
             assert_eq!(read(statement), None, "{statement}");
             assert!(line(statement.as_bytes(), true).is_some(), "{statement}");
@@ -178,6 +189,11 @@ mod tests {
             "select 1 \\G",
             "source other.sql",
             "drop table t",
+            "SET GLOBAL slow_query_log = 0",
+            "set @a = 1, @@persist.read_only = 1",
+            "set password for a = 'b'",
+            "set default role r for a",
+            "set statement lock_wait_timeout = 1 for drop table t",
             "",
         ] {
             assert_eq!(line(statement.as_bytes(), true), None, "{statement}");
