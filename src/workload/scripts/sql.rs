@@ -14,7 +14,7 @@ const WRITES: [&str; 12] = [
 const ADMINISTRATION: [&str; 5] = ["global", "persist", "persist_only", "password", "role"];
 
 /// Words that make a SELECT write, lock or stall.
-const SIDE_EFFECTS: [&str; 16] = [
+const SIDE_EFFECTS: [&str; 17] = [
     "into",
     "update",
     "delete",
@@ -31,13 +31,14 @@ const SIDE_EFFECTS: [&str; 16] = [
     "master_pos_wait",
     "source_pos_wait",
     "master_gtid_wait",
+    "wait_for_executed_gtid_set",
 ];
 
 /// The statement on one line, without comments and with a semicolon at its end.
 ///
 /// `None` for what cannot be sent again, and for all but a plain SELECT unless `writes` allows it.
 pub fn line(statement: &[u8], writes: bool) -> Option<Vec<u8>> {
-    let Flattened { mut text, code } = flatten(statement)?;
+    let Flattened { mut text, code, .. } = flatten(statement)?;
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let words: Vec<&str> = code
         .split(|c| !is_word(c))
@@ -61,18 +62,35 @@ pub fn line(statement: &[u8], writes: bool) -> Option<Vec<u8>> {
 
 fn is_plain(words: &[&str]) -> bool {
     let advances_sequence = words.windows(3).any(|run| run == ["next", "value", "for"]);
-    !advances_sequence && !words.iter().any(|word| SIDE_EFFECTS.contains(word))
+    !advances_sequence && !words.iter().copied().any(is_side_effect)
+}
+
+/// The server needs no space after a number, as in `1.0into`.
+fn is_side_effect(word: &str) -> bool {
+    if word.starts_with(|c: char| c.is_ascii_digit()) {
+        SIDE_EFFECTS.iter().any(|&effect| word.ends_with(effect))
+    } else {
+        SIDE_EFFECTS.contains(&word)
+    }
 }
 
 #[derive(Default)]
 struct Flattened {
     text: Vec<u8>,
-    /// The text outside quotes, in lower case.
+    /// The text outside quotes, and the quoted names of functions, in lower case.
     code: String,
+    /// The last quoted name, until what follows it shows whether it is called.
+    name: String,
 }
 
 impl Flattened {
     fn push(&mut self, byte: u8) {
+        if byte == b'(' {
+            self.code.push_str(&self.name);
+        }
+        if byte != b' ' {
+            self.name.clear();
+        }
         if byte != b' ' || self.text.last().is_some_and(|&last| last != b' ') {
             self.text.push(byte);
             self.code.push(char::from(byte.to_ascii_lowercase()));
@@ -82,6 +100,9 @@ impl Flattened {
     /// Copies a string or a quoted name. `None` if it is a name with a line break, which has no escape.
     fn push_quoted(&mut self, quoted: &[u8]) -> Option<()> {
         self.code.push(' ');
+        if quoted[0] != b'\'' {
+            self.name = String::from_utf8_lossy(quoted).to_ascii_lowercase();
+        }
         let mut is_escaped = false;
         for &byte in quoted {
             let letter = match byte {
@@ -169,6 +190,9 @@ mod tests {
             "select * from t lock in share mode",
             "select a into outfile 'a.txt' from t",
             "select get_lock('a', 5)",
+            "select 1e0into outfile 'a.txt'",
+            "select `SLEEP` (5)",
+            "select wait_for_executed_gtid_set('a')",
             "select next value for s",
             "select @a := 1",
             "start transaction",
