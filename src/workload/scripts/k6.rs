@@ -29,6 +29,8 @@ impl Call {
     pub fn new(method: &[u8], target: &[u8], writes: bool) -> Option<Self> {
         let mut allowed = READS.iter().chain(WRITES.iter().filter(|_| writes));
         let method = allowed.find(|allowed| allowed.as_bytes() == method)?;
+        let unescaped = without_json_escapes(target);
+        let target = unescaped.as_ref().map_or(target, String::as_bytes);
         Some(Self {
             method,
             path: percent_encoded(path_of(target)?),
@@ -47,6 +49,14 @@ impl Call {
         serde_json::to_writer(&mut *out, &row).expect("writing to memory cannot fail");
         out.extend(b",\n");
     }
+}
+
+/// `None` if the target has no escapes, or has some that JSON lacks, such as nginx's `\x22`.
+fn without_json_escapes(target: &[u8]) -> Option<String> {
+    memchr::memchr(b'\\', target)?;
+    let quote: &[u8] = b"\"";
+    let text: String = serde_json::from_slice(&[quote, target, quote].concat()).ok()?;
+    Some(text.replace('\\', "%5C"))
 }
 
 /// Drops the scheme and host of a proxy's absolute URL.
@@ -123,6 +133,12 @@ mod tests {
             path(b"/caf\xc3\xa9 100%#\n").unwrap(),
             "/caf%C3%A9%20100%25%23%0A"
         );
+    }
+
+    #[test]
+    fn a_json_logs_escapes_become_a_urls() {
+        assert_eq!(path(br"\/a\/b?c=1\u0026d").unwrap(), "/a/b?c=1&d");
+        assert_eq!(path(br"/caf\u00e9\\x41").unwrap(), "/caf%C3%A9%5Cx41");
     }
 
     proptest::proptest! {
