@@ -153,10 +153,17 @@ impl Agent {
 
     /// Works until `until` completes, then saves everything and returns what that gave.
     pub async fn run(mut self, until: impl Future<Output = Result<()>>) -> Result<()> {
-        let outcome = tokio::select! {
-            outcome = until => outcome,
-            _ = &mut self.keeper => return Err(anyhow!("the reading thread has failed")),
-            _ = &mut self.forecasting => return Err(anyhow!("the forecasting thread has failed")),
+        let ended = tokio::select! {
+            outcome = until => Ok(outcome),
+            _ = &mut self.keeper => Err("reading"),
+            _ = &mut self.forecasting => Err("forecasting"),
+        };
+        let outcome = match ended {
+            Ok(outcome) => outcome,
+            Err(thread) => {
+                self.balancers.release().await;
+                return Err(anyhow!("the {thread} thread has failed"));
+            }
         };
         let save = async {
             self.orders.send(Order::Stop).ok();
