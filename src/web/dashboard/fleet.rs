@@ -116,7 +116,8 @@ fn tiles(nodes: &[&Prediction], now: Timestamp) -> Markup {
         .filter_map(|o| o.observed[Target::Requests])
         .reduce(|a, b| a + b);
     let (used, capacity) = cpu(nodes, now);
-    let cores = parts::cores(Some(used), Some(capacity));
+    let is_measured = capacity > 0.0;
+    let cores = parts::cores(is_measured.then_some(used), is_measured.then_some(capacity));
     let error = load::mean(outlooks().filter_map(load::overall_relative_error));
     html! {
         div.tiles {
