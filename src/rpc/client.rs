@@ -147,11 +147,6 @@ impl Backoff {
         self.failures = 0;
     }
 
-    /// Whether nothing has failed since the last reset.
-    pub fn is_fresh(&self) -> bool {
-        self.failures == 0
-    }
-
     pub async fn wait(&mut self) {
         let longest = Duration::from_millis(200 << self.failures.min(16)).min(self.cap);
         self.failures += 1;
