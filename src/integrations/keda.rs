@@ -15,8 +15,8 @@ use self::proto::{
     MetricValue, ScaledObjectRef,
 };
 use crate::daemon;
+use crate::rpc::access::readers_only;
 use crate::rpc::server::Replies;
-use crate::rpc::tls::Peer;
 use crate::rpc::{Filter, Hub};
 use crate::types::{Prediction, Source, State, Target, Timestamp};
 use crate::web::load;
@@ -40,11 +40,6 @@ pub fn service(hub: Hub) -> InterceptedService<ExternalScalerServer<Scaler>, Gat
 }
 
 type Gate = fn(Request<()>) -> Result<Request<()>, Status>;
-
-fn readers_only(request: Request<()>) -> Result<Request<()>, Status> {
-    Peer::calling(&request)?.may_read()?;
-    Ok(request)
-}
 
 pub struct Scaler {
     hub: Hub,
@@ -217,6 +212,7 @@ impl Metadata<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rpc::tls::Peer;
     use crate::web::samples::{NOW, prediction};
 
     fn trigger(changes: &[(&str, &str)]) -> Result<Trigger, Status> {
