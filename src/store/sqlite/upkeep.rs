@@ -98,12 +98,14 @@ struct Pending {
 }
 
 impl Pending {
+    /// One that arrived in the future, by a clock since set back, is due too: it would hold up all.
     fn oldest(connection: &Connection, due: Timestamp) -> rusqlite::Result<Option<Self>> {
-        let sql =
-            "SELECT series FROM batches WHERE id = (SELECT min(id) FROM batches) AND arrived <= ?";
-        let series = connection
-            .prepare_cached(sql)?
-            .query_one([due.micros()], |row| row.get(0));
+        let sql = "SELECT series FROM batches WHERE id = (SELECT min(id) FROM batches)
+                   AND arrived NOT BETWEEN ?1 + 1 AND ?1 + ?2";
+        let series = connection.prepare_cached(sql)?.query_one(
+            [due.micros(), 2 * COMPACT_AFTER_SECONDS * 1_000_000],
+            |row| row.get(0),
+        );
         let Some(series) = series.optional()? else {
             return Ok(None);
         };
