@@ -134,7 +134,7 @@ impl Templater {
         status: u16,
     ) -> Option<Slot> {
         let Some([path, query]) = segment::split_target(target, query) else {
-            return Some(self.malformed());
+            return self.escaped_route(method, target.text(), query, status);
         };
         let matches = |pattern: &&Pattern| pattern.matches(method, path.text());
         if self.excluded_routes.iter().any(|pattern| matches(&pattern)) {
@@ -155,6 +155,24 @@ impl Templater {
             Some(node) => Slot::route(node),
             None => self.named.class(method, Class::Unknown),
         })
+    }
+
+    /// PHP and lua-cjson write each slash in JSON as `\/`.
+    #[cold]
+    #[inline(never)]
+    fn escaped_route(
+        &mut self,
+        method: Method,
+        target: &[u8],
+        query: Padded<'_>,
+        status: u16,
+    ) -> Option<Slot> {
+        if !target.starts_with(br"\/") {
+            return Some(self.malformed());
+        }
+        let end = memchr::memmem::rfind(target, br" HTTP\/").unwrap_or(target.len());
+        let plain = String::from_utf8_lossy(&target[..end]).replace(r"\/", "/");
+        self.route(method, Padded::new(plain.as_bytes()), query, status)
     }
 
     fn malformed(&mut self) -> Slot {

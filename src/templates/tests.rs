@@ -94,6 +94,7 @@ fn values_are_masked_by_shape_however_often_they_come() {
         ),
         ("/private/ann.JPG?v=3", "GET {image}"),
         ("HEAD /app.3f2a.js", "HEAD {script}"),
+        (r"\/items\/7?next=\/secret", "GET /items/{id}?next"),
         ("SECRET /", "OTHER /"),
         ("CONNECT example.com:443", "{malformed}"),
     ] {
