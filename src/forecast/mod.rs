@@ -209,6 +209,14 @@ impl Forecaster {
         outlook
     }
 
+    /// Learns from a window only as part of its minute, which is far cheaper. That is enough for
+    /// one too old to be remembered by itself.
+    pub fn skim(&mut self, window: &Window) {
+        if let Some(rollups) = &mut self.learned.rollups {
+            rollups.observe(window);
+        }
+    }
+
     /// What each member said for a forecast in the latest outlook.
     pub fn ballot(&self, forecast: &Forecast) -> Option<&Ballot> {
         let width = predicted_seconds(self.learned.windows.seconds, forecast.horizon_seconds);

@@ -115,6 +115,20 @@ fn minutes_foresee_a_daily_cycle() {
 }
 
 #[test]
+fn skimmed_windows_teach_the_minutes_as_much_as_observed_ones() {
+    let windows = scheduled(20, 0..90);
+    let [whole, skimmed] = [0, 80].map(|count| {
+        let mut forecaster = Forecaster::new(20);
+        windows[..count]
+            .iter()
+            .for_each(|window| forecaster.skim(window));
+        let outlook = run(&mut forecaster, &windows[count..]).pop().unwrap();
+        outlook.forecast(Target::Cpu, 900).unwrap().quantiles
+    });
+    assert_eq!(whole, skimmed);
+}
+
+#[test]
 fn a_constant_is_forecast_exactly() {
     for value in [0.0, 0.3] {
         let windows: Vec<_> = (0..200)

@@ -22,6 +22,9 @@ use crate::forecast::{Forecaster, roll_up};
 use crate::models::Model;
 use crate::types::{ByTarget, Target, Window};
 
+/// A forecaster remembers fewer windows than this, so earlier ones count only in their minutes.
+const LEAD_IN_WINDOWS: usize = 25_000;
+
 /// The model that joins the ensemble for the test part; `None` if there is too little to train on.
 pub fn fit(
     windows: &[Window],
@@ -77,7 +80,10 @@ pub fn replay(
     }
 
     let mut forecaster = Forecaster::with_horizons(plan.window_seconds, &plan.horizons);
-    for (index, window) in windows.iter().enumerate() {
+    let first = plan.model_from.saturating_sub(LEAD_IN_WINDOWS);
+    let (distant, replayed) = windows.split_at(first);
+    distant.iter().for_each(|window| forecaster.skim(window));
+    for (index, window) in (first..).zip(replayed) {
         // It arrives while the last window that it learned from is still the present.
         if index + 1 == plan.model_from {
             forecaster.set_model(model.take());
@@ -88,7 +94,7 @@ pub fn replay(
             lane.score(&forecaster, &outlook, window.start, record)?;
         }
         if index.is_multiple_of(256) {
-            progress(index as f64 / windows.len() as f64);
+            progress((index - first) as f64 / replayed.len() as f64);
         }
     }
     Ok(lanes.iter().flat_map(Lane::rows).collect())
