@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::Access;
 
 use super::{Finding, Level};
@@ -12,7 +12,7 @@ use crate::config::{Config, Places};
 use crate::daemon;
 use crate::host::{CpuMeter, Roots};
 use crate::rpc::client::Remote;
-use crate::rpc::tls;
+use crate::rpc::{Address, tls};
 
 pub fn examine(config: &Config, places: &Places) -> Vec<Finding> {
     let agent = &config.agent;
@@ -21,6 +21,7 @@ pub fn examine(config: &Config, places: &Places) -> Vec<Finding> {
         ("config".to_owned(), config.aggregator.check()),
         ("config".to_owned(), config.control.policy.validate()),
         ("config".to_owned(), listeners(places)),
+        ("certificate".to_owned(), certificate(agent, places)),
         ("device".to_owned(), agent.device.open().map(drop)),
     ];
     for service in &agent.service {
@@ -61,6 +62,25 @@ fn listeners(places: &Places) -> Result<()> {
     Ok(())
 }
 
+/// An aggregator accepts the connection of any holder, and only then refuses its reports.
+fn certificate(agent: &AgentConfig, places: &Places) -> Result<()> {
+    let is_used = |address| matches!(address, &Address::Tcp(_));
+    let directory = places
+        .tls
+        .as_deref()
+        .filter(|_| agent.aggregators.iter().any(is_used));
+    let Some(holder) = directory.and_then(tls::holder_of) else {
+        return Ok(());
+    };
+    let node = agent.node.clone().unwrap_or_else(crate::host::host_name);
+    holder.may_report_as(&node).map_err(|refusal| {
+        anyhow!(
+            "{}; set --node, or make one with `tailcast certs agent`",
+            refusal.message()
+        )
+    })
+}
+
 fn cpu(service: &ServiceConfig) -> Result<()> {
     let mut meter = CpuMeter::open(&service.cpu, &Roots::default())?;
     meter
@@ -87,7 +107,7 @@ fn state_directory(places: &Places) -> Result<()> {
 }
 
 fn aggregators(agent: &AgentConfig, places: &Places) -> Vec<Finding> {
-    let reach = |address: &crate::rpc::Address| {
+    let reach = |address: &Address| {
         let remote = Remote {
             addresses: vec![address.clone()],
             tls: places.tls.clone(),

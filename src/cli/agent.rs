@@ -12,12 +12,13 @@ use crate::web::metrics::Metrics;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tailcast agent /var/log/nginx/access.log
-  tailcast agent /var/log/mysql/slow.log --aggregator fleet.example.org:7450 --tls /etc/tailcast/agent")]
+  tailcast agent /var/log/mysql/slow.log --aggregator fleet.example.org:7450 \\
+      --tls /etc/tailcast/agent")]
 pub struct Args {
     /// Where to send predictions and history; repeat it for replicas
     #[arg(
         long,
-        value_name = "URL",
+        value_name = "ADDR",
         value_delimiter = ',',
         env = "TAILCAST_AGGREGATOR"
     )]

@@ -1,14 +1,15 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::files::{self, cannot_write};
 use super::input_args::{Input, InputArgs};
 use super::output;
 use super::train_args::TrainArgs;
+use super::values;
 use crate::input::csv::infer_capacity;
 use crate::models::Model;
 use crate::training::MIN_WINDOWS;
@@ -16,7 +17,10 @@ use crate::training::backtest::{self, Outcome, Plan, Row, mean_coverage, mean_ra
 use crate::types::Quantiles;
 use crate::web::report::backtest::{Report, Table, target_name};
 
-/// Shows how well tailcast would have forecast the end of a recording.
+/// About a day of one-second windows. Past this a replay takes long enough to offer a quicker one.
+const MANY_WINDOWS: usize = 100_000;
+
+/// Show how well tailcast would have forecast the end of a recording
 ///
 /// The networks train on the first part. The agent's forecaster then runs over all of it, and what
 /// it said of the last part is scored beside repeating the last value.
@@ -24,11 +28,11 @@ use crate::web::report::backtest::{Report, Table, target_name};
 #[command(after_help = "\
 Examples:
   tailcast backtest --log /var/log/nginx/access.log* --report backtest.html
-  tailcast backtest --log access.log --metrics cpu.csv --horizons 0,1,5,15 --json
+  tailcast backtest --log access.log --metrics cpu.csv --horizons 0,1,15 --json
   tailcast backtest --series cpu.csv --split 0.5 --predictions predictions.csv")]
 pub struct Args {
     /// The share of the input that trains; the rest is scored
-    #[arg(long, default_value_t = 0.8, value_parser = share, value_name = "SHARE")]
+    #[arg(long, default_value_t = 0.8, value_parser = |text: &str| values::share(text, 0.001, 0.999), value_name = "SHARE")]
     split: f64,
 
     /// How many windows ahead to predict; 0 is the estimate from the log alone [default: those of
@@ -64,16 +68,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    files::check_outputs(
+        args.predictions.iter().chain(&args.report),
+        &args.input.files(),
+    )?;
     let mut input = args.input.load()?;
     let plan = Plan::new(&input.windows, args.split, &args.horizons, args.members)?;
     hide_the_future(&mut input, &plan);
-    // A path that cannot be written should fail before the long work.
-    let create = |path: &Option<PathBuf>| {
-        path.as_deref()
-            .map(|path| Output::create(path, &args.input))
-            .transpose()
-    };
-    let (mut predictions, page) = (create(&args.predictions)?, create(&args.report)?);
+    if input.windows.len() > MANY_WINDOWS {
+        tracing::info!(
+            "each of {} windows is replayed in turn; wider ones, such as --window {}, are that much quicker",
+            input.windows.len(),
+            plan.window_seconds * 10
+        );
+    }
 
     let mut model = None;
     if !args.online {
@@ -91,7 +99,12 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
 
-    let mut report = page.map(|page| {
+    let mut predictions = args
+        .predictions
+        .as_deref()
+        .map(Output::create)
+        .transpose()?;
+    let mut report = args.report.as_deref().map(|page| {
         (
             page,
             Report::new(&input.name, input.is_series, &input.windows, &plan),
@@ -121,9 +134,8 @@ pub fn run(args: Args) -> Result<()> {
         plan.test_start
     );
     predictions.map(Output::finish).transpose()?;
-    if let Some((mut page, report)) = report {
-        page.line(&report.render(&rows, model.as_deref()))?;
-        page.finish()?;
+    if let Some((page, report)) = report {
+        files::write(page, &report.render(&rows, model.as_deref()))?;
     }
     if args.json {
         print_json(&input, &plan, model.as_deref(), &rows)
@@ -201,14 +213,7 @@ struct Output {
 }
 
 impl Output {
-    fn create(path: &Path, input: &InputArgs) -> Result<Self> {
-        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let mut inputs = input.logs.iter().chain(&input.metrics).chain(&input.series);
-        ensure!(
-            identity(path).is_none_or(|own| inputs.all(|input| identity(input) != Some(own))),
-            "{} is an input, and would be overwritten",
-            path.display()
-        );
+    fn create(path: &Path) -> Result<Self> {
         let file = File::create(path).with_context(|| cannot_write(path))?;
         Ok(Self {
             path: path.into(),
@@ -223,16 +228,4 @@ impl Output {
     fn finish(mut self) -> Result<()> {
         self.file.flush().with_context(|| cannot_write(&self.path))
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text
-        .parse()
-        .ok()
-        .filter(|&share| 0.0 < share && share < 1.0);
-    share.ok_or("expected a number above 0 and below 1")
 }

@@ -16,7 +16,7 @@ use crate::rpc::authority::Authority;
 /// again: daemons take up replaced files without a restart.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  tailcast certs aggregator aggregator.example.org\n  tailcast certs agent web-1 web-2\n  tailcast certs subscriber autoscaler\n  tailcast certs admin alice"
+    after_help = "Examples:\n  tailcast certs aggregator fleet.example.org\n  tailcast certs agent web-1 web-2\n  tailcast certs subscriber autoscaler\n  tailcast certs admin alice"
 )]
 pub struct Args {
     #[command(subcommand)]
@@ -35,18 +35,23 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Holder {
     /// Only the authority
+    #[command(after_help = "Example:\n  tailcast certs ca --dir new-tls")]
     Ca,
     /// An aggregator, or all of its replicas
+    #[command(after_help = "Example:\n  tailcast certs aggregator fleet.example.org 192.0.2.10")]
     Aggregator {
         /// Each name or IP address by which it is reached; loopback is always included
         #[arg(value_name = "HOST", required = true)]
         hosts: Vec<String>,
     },
     /// Agents, each of which can report only as its own node
+    #[command(after_help = "Example:\n  tailcast certs agent web-1 web-2")]
     Agent(Names),
     /// Programs that read predictions and history
+    #[command(after_help = "Example:\n  tailcast certs subscriber autoscaler")]
     Subscriber(Names),
     /// People who also retrain, pin and roll back
+    #[command(after_help = "Example:\n  tailcast certs admin alice --days 90")]
     Admin(Names),
 }
 

@@ -24,7 +24,7 @@ pub struct Args {
     /// An aggregator to try; repeat it for replicas
     #[arg(
         long,
-        value_name = "URL",
+        value_name = "ADDR",
         value_delimiter = ',',
         env = "TAILCAST_AGGREGATOR"
     )]
@@ -52,12 +52,13 @@ pub fn run(args: Args) -> Result<()> {
         .iter()
         .filter(|finding| finding.level == Level::Error)
         .count();
-    match as_json {
-        true => output::json(&json!({"ok": errors == 0, "findings": findings}))?,
-        false => print(&findings)?,
-    }
+    let printed = match as_json {
+        true => output::json(&json!({"ok": errors == 0, "findings": findings})),
+        false => print(&findings).map_err(Into::into),
+    };
+    // The verdict stands even if nobody reads to the end.
     ensure!(errors == 0, "{errors} of the checks failed");
-    Ok(())
+    printed
 }
 
 fn examine(args: Args) -> Result<Vec<Finding>> {

@@ -20,7 +20,8 @@ use crate::web::metrics::Metrics;
 #[derive(clap::Args)]
 #[command(mut_arg("listen", |listen| listen.hide(true)), after_help = "Examples:
   tailcast control --dry-run --agent 127.0.0.1:7452
-  sudo tailcast control --lever frequency,cpuset --cgroup system.slice/nginx.service")]
+  sudo tailcast control --lever frequency,cpuset \\
+      --cgroup system.slice/nginx.service")]
 pub struct Args {
     /// Change nothing, and print each decision with its reason
     #[arg(long)]

@@ -1,12 +1,12 @@
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use super::log_args::LogArgs;
-use super::output;
+use super::{files, output, values};
 use crate::input::logs::read_requests;
 use crate::logs::Kind;
 use crate::models::Preset;
@@ -25,10 +25,11 @@ const BLOCK_BYTES: usize = 64 * 1024;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tailcast generate --log access.log --count 50000 > synthetic.log
-  tailcast generate --log access.log --duration 10m --scale 3 --output k6 --out load.js
+  tailcast generate --log access.log --duration 10m --scale 3 \\
+      --output k6 --out load.js
   tailcast generate --log slow.log --count 10000 --output sql --out reads.sql")]
 pub struct Args {
-    /// The access or query logs to learn from (plain, .gz, .zst or -)
+    /// Logs or globs to learn from: plain, .gz, .zst, or - for standard input
     #[arg(long, required = true, num_args = 1.., value_name = "LOG")]
     log: Vec<PathBuf>,
 
@@ -37,11 +38,11 @@ pub struct Args {
     count: Option<u64>,
 
     /// How long the workload lasts, such as 90s, 10m or 1h30m
-    #[arg(long, conflicts_with = "count", value_parser = duration_seconds)]
+    #[arg(long, conflicts_with = "count", value_parser = values::duration)]
     duration: Option<f64>,
 
     /// The rate, as a multiple of the log's
-    #[arg(long, default_value_t = 1.0, value_name = "X", value_parser = scale)]
+    #[arg(long, default_value_t = 1.0, value_name = "X", value_parser = values::scale)]
     scale: f64,
 
     /// What to write
@@ -57,7 +58,7 @@ pub struct Args {
     writes: bool,
 
     /// Below 1 visits keep to the likeliest paths, and above 1 they wander
-    #[arg(long, default_value_t = 1.0, value_name = "T", value_parser = |text: &str| number(text, 0.05, 10.0))]
+    #[arg(long, default_value_t = 1.0, value_name = "T", value_parser = |text: &str| values::number(text, 0.05, 10.0))]
     temperature: f64,
 
     /// Open the workload with this template, as `inspect --templates` spells it (repeatable)
@@ -73,7 +74,7 @@ pub struct Args {
     preset: Preset,
 
     /// Multiplies the most epochs that training may take: 0.1 for a quick look
-    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = |text: &str| number(text, 0.001, 100.0))]
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = values::effort)]
     effort: f64,
 
     /// Report as JSON
@@ -95,7 +96,7 @@ struct Report {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    spare_inputs("--out", args.out.as_deref(), &args.log)?;
+    files::check_outputs(&args.out, &args.log)?;
     let (trace, mut writer, left_out) = read(&args)?;
     let opening = args.start_with.iter().map(|name| find_kind(name, &trace));
     let sampling = Sampling {
@@ -122,7 +123,7 @@ pub fn run(args: Args) -> Result<()> {
         None => write(events, &mut writer, io::stdout().lock())?,
         Some(path) => File::create(path)
             .and_then(|file| write(events, &mut writer, file))
-            .with_context(|| format!("cannot write {}", path.display()))?,
+            .with_context(|| files::cannot_write(path))?,
     };
     let report = Report {
         requests,
@@ -140,25 +141,6 @@ pub fn run(args: Args) -> Result<()> {
     match args.out {
         Some(_) => writeln!(io::stdout(), "{text}")?,
         None => writeln!(io::stderr(), "{text}")?,
-    }
-    Ok(())
-}
-
-/// Refuses an output file that is one of the inputs.
-pub(super) fn spare_inputs<'a>(
-    flag: &str,
-    out: Option<&Path>,
-    inputs: impl IntoIterator<Item = &'a PathBuf>,
-) -> Result<()> {
-    if let Some(out) = out.and_then(|path| path.canonicalize().ok()) {
-        let is_input = inputs
-            .into_iter()
-            .any(|input| input.canonicalize().is_ok_and(|input| input == out));
-        ensure!(
-            !is_input,
-            "{flag} would overwrite the input {}",
-            out.display()
-        );
     }
     Ok(())
 }
@@ -305,29 +287,4 @@ impl Report {
             fidelity.markov_perplexity,
         )
     }
-}
-
-fn duration_seconds(text: &str) -> Result<f64, &'static str> {
-    let span = || {
-        text.parse::<jiff::Span>()
-            .ok()?
-            .total(jiff::SpanTotal::from(jiff::Unit::Second).days_are_24_hours())
-            .ok()
-    };
-    let seconds = text.parse().ok().or_else(span);
-    seconds
-        .filter(|seconds| *seconds > 0.0 && seconds.is_finite())
-        .ok_or("expected a length of time, such as 90s, 10m or 1h30m")
-}
-
-pub(super) fn scale(text: &str) -> Result<f64, String> {
-    number(text, 0.001, 10_000.0)
-}
-
-pub(super) fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
-    let number = text
-        .parse()
-        .ok()
-        .filter(|number| (least..=most).contains(number));
-    number.ok_or_else(|| format!("expected a number from {least} to {most}"))
 }

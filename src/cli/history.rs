@@ -31,14 +31,14 @@ const COLUMNS: [Target; 6] = [
 pub struct Args {
     #[command(flatten)]
     remote: RemoteArgs,
-    /// Only this node; may be repeated
-    #[arg(long = "node", value_name = "NAME")]
+    /// Only these nodes
+    #[arg(long = "node", value_name = "NAME", value_delimiter = ',')]
     nodes: Vec<String>,
-    /// Only this service; may be repeated
-    #[arg(long = "service", value_name = "NAME")]
+    /// Only these services
+    #[arg(long = "service", value_name = "NAME", value_delimiter = ',')]
     services: Vec<String>,
-    /// Only this group; may be repeated
-    #[arg(long = "group", value_name = "NAME")]
+    /// Only these groups
+    #[arg(long = "group", value_name = "NAME", value_delimiter = ',')]
     groups: Vec<String>,
     /// From this time on: Unix seconds, 2027-01-03T10:00Z, a date in UTC, or an age such as 90m
     #[arg(long, visible_alias = "from", value_name = "TIME", value_parser = time)]

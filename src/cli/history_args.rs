@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use jiff::SignedDuration;
 
+use super::values;
 use crate::daemon;
 use crate::rpc::Address;
 use crate::rpc::client::Remote;
@@ -15,7 +15,7 @@ use crate::types::Window;
 #[derive(clap::Args, Clone, Debug)]
 pub struct HistoryArgs {
     /// An aggregator whose stored windows are the input: HOST:PORT or unix:PATH
-    #[arg(long, value_name = "URL", value_delimiter = ',', group = "input",
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', group = "input",
         conflicts_with_all = ["metrics", "column", "capacity", "format", "routes", "exclude"])]
     pub history: Vec<Address>,
     /// The group in that history [default: the only one]
@@ -25,7 +25,7 @@ pub struct HistoryArgs {
     #[arg(long, value_name = "NAME", conflicts_with_all = ["logs", "series"])]
     node: Option<String>,
     /// How much of its latest history to take, such as 90m or 24h
-    #[arg(long, value_name = "AGE", default_value = "4h", value_parser = seconds, conflicts_with_all = ["logs", "series"])]
+    #[arg(long, value_name = "AGE", default_value = "4h", value_parser = |text: &str| values::whole_seconds(text, u32::MAX), conflicts_with_all = ["logs", "series"])]
     last: u32,
     /// A directory made by `tailcast certs`; needed for any aggregator but one on loopback
     #[arg(long, value_name = "DIR", env = "TAILCAST_TLS")]
@@ -47,12 +47,4 @@ impl HistoryArgs {
         };
         daemon::block_on(read_group(&remote, selection))
     }
-}
-
-fn seconds(text: &str) -> Result<u32, &'static str> {
-    let span = text.parse::<SignedDuration>().ok();
-    let seconds = span.and_then(|span| u32::try_from(span.as_secs()).ok());
-    seconds
-        .filter(|&seconds| seconds > 0)
-        .ok_or("expected a length of time such as 90m or 24h")
 }

@@ -22,7 +22,7 @@ const MAX_NODES: usize = 8;
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Input", group(ArgGroup::new("input").required(true)))]
 pub struct InputArgs {
-    /// Logs of one service: plain, .gz, .zst, or - for standard input
+    /// Logs or globs of one service: plain, .gz, .zst, or - for standard input
     #[arg(long = "log", value_name = "LOG", num_args = 1.., group = "input")]
     pub logs: Vec<PathBuf>,
     /// A CSV file with the CPU that served those logs. Only its time range is used
@@ -62,6 +62,12 @@ pub struct Input {
 }
 
 impl InputArgs {
+    /// The files that are read, which no output may replace.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let files = self.logs.iter().chain(&self.metrics).chain(&self.series);
+        files.cloned().collect()
+    }
+
     /// Says on stderr what it recognised or assumed.
     pub fn load(&self) -> Result<Input> {
         match (&self.series, &self.metrics) {
@@ -125,6 +131,7 @@ impl InputArgs {
         let seconds = self.window_for(&series)?;
         let windows = series.join(self.read_logs(seconds)?, seconds, capacity);
         let windows = windows.with_context(|| metrics.display().to_string())?;
+        warn_of_unlogged(&windows);
         Ok(Input {
             is_percent: series.is_percent,
             ..self.input(&self.logs[0], windows, Some(capacity))
@@ -228,6 +235,21 @@ impl InputArgs {
             capacity: capacity.map(f64::from),
             capacity_is_inferred: capacity.is_some() && self.capacity.is_none(),
         }
+    }
+}
+
+/// Metrics often outlast the logs that rotation has kept, or are in another time zone.
+fn warn_of_unlogged(windows: &[Window]) {
+    let logged = || windows.iter().filter(|window| window.logged_seconds > 0);
+    let percent = logged().count() * 100 / windows.len().max(1);
+    if let Some((first, last)) = logged().next().zip(logged().next_back())
+        && percent < 90
+    {
+        tracing::warn!(
+            "the log covers only {percent}% of the metrics, from {} to {}, and the rest has CPU alone: add the other logs, or cut the CSV file to that range",
+            first.start,
+            last.end()
+        );
     }
 }
 

@@ -12,7 +12,7 @@ use crate::pipeline::Totals;
 use crate::templates::MALFORMED;
 use crate::types::{Target, Template, Timestamp, Window};
 
-/// Shows what tailcast reads in finished logs: totals, windows or templates.
+/// Show what tailcast reads in finished logs: totals, windows or templates
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -20,7 +20,7 @@ Examples:
   tailcast inspect --templates --route '/users/{name}' access.log
   tailcast inspect --windows --window 60 slow.log.zst > minutes.csv")]
 pub struct Args {
-    /// Log files, plain, .gz or .zst, in any order; `-` is standard input
+    /// Logs or globs, in any order: plain, .gz, .zst, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
 
@@ -80,11 +80,11 @@ pub fn run(args: Args) -> Result<()> {
 
 fn warn(totals: &Totals, format: &Format) {
     for note in &format.notes {
-        eprintln!("note: {note}");
+        tracing::info!("{note}");
     }
     if totals.unparsed > totals.events / 10 {
         let lines = totals.unparsed;
-        eprintln!("note: lines that do not fit the format ({format}) were skipped: {lines}");
+        tracing::warn!("lines that do not fit the format ({format}) were skipped: {lines}");
     }
 }
 

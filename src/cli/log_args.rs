@@ -1,5 +1,6 @@
 //! The flags of every command that reads logs.
 
+use super::values;
 use crate::pipeline::CounterSettings;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -17,8 +18,8 @@ pub struct LogArgs {
     #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
 
-    /// The width of a window [default: 1]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=86_400))]
+    /// The width of a window, in seconds or as in 5m [default: 1]
+    #[arg(long, value_name = "SECONDS", value_parser = |text: &str| values::whole_seconds(text, 86_400))]
     pub window: Option<u32>,
 
     /// The log holds one request in this many, as with MariaDB's log_slow_rate_limit [default: 1]

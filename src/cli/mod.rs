@@ -19,6 +19,7 @@ mod watch;
 mod whatif;
 
 pub mod daemon_args;
+pub mod files;
 pub mod history_args;
 pub mod input_args;
 pub mod log_args;
@@ -27,6 +28,7 @@ pub mod predictions;
 pub mod remote_args;
 pub mod service_args;
 pub mod train_args;
+pub mod values;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -37,6 +39,10 @@ use clap::{Parser, Subcommand};
 /// Forecasts CPU, request rate, latency and errors from nginx and MySQL logs.
 #[derive(Parser)]
 #[command(name = "tailcast", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  tailcast demo
+  tailcast check /var/log/nginx/access.log
+  tailcast run /var/log/nginx/access.log")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -95,7 +101,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("tailcast: {error:#}");
+            output::note(format_args!("tailcast: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -105,4 +111,46 @@ pub fn main() -> ExitCode {
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let cause = error.root_cause().downcast_ref::<std::io::Error>();
     cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// The arguments of a shell command, up to its first redirection or `&&`.
+    fn words(line: &str) -> Vec<&str> {
+        let words = line
+            .split('\'')
+            .enumerate()
+            .flat_map(|(index, part)| match index % 2 {
+                0 => part.split_whitespace().collect(),
+                _ => vec![part],
+            });
+        words
+            .skip_while(|word| *word != "tailcast")
+            .take_while(|word| ![">", "&&"].contains(word))
+            .collect()
+    }
+
+    fn check_help(command: &clap::Command) {
+        let name = command.get_name();
+        let about = command.get_about().unwrap().to_string();
+        assert!(!about.starts_with("Shows"), "{name}: {about}");
+        let examples = command.get_after_help().expect(name).to_string();
+        // A longer line would be wrapped in mid-command on a narrow terminal.
+        assert!(examples.lines().all(|line| line.len() <= 80), "{examples}");
+        let examples = examples.replace("\\\n", "").replace("sudo -u tailcast", "");
+        for line in examples.lines().skip(1) {
+            let parsed = Cli::try_parse_from(words(line));
+            assert_eq!(parsed.err().map(|error| error.to_string()), None, "{line}");
+        }
+        command.get_subcommands().for_each(check_help);
+    }
+
+    #[test]
+    fn every_help_has_examples_that_fit_and_parse() {
+        check_help(&Cli::command());
+    }
 }

@@ -18,12 +18,12 @@ const NAMED_NODES: usize = 3;
 
 /// List, retrain, pin or roll back the fleet's models
 ///
-/// Without a URL, it uses the socket in the state directory of an aggregator on this machine.
+/// Without an address, it uses the socket in the state directory of an aggregator on this machine.
 /// Over the network, anything but `list` needs an admin certificate.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  tailcast models list\n  tailcast models rollback aggregator.example.org:7450 --tls tls/admin-alice --group shop"
-)]
+#[command(after_help = "Examples:
+  tailcast models list
+  tailcast models rollback fleet.example.org:7450 --tls tls/admin-alice")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -44,10 +44,13 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show each version, why it was trained, its scores and where it runs
+    #[command(after_help = "Example:\n  tailcast models list --json")]
     List(Url),
     /// Train a new model now; it still has to beat the current one
+    #[command(after_help = "Example:\n  tailcast models retrain --group shop")]
     Retrain(Url),
     /// Send a version to the whole group, and stop retraining
+    #[command(after_help = "Example:\n  tailcast models pin VERSION")]
     Pin {
         /// As `list` shows it
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -56,15 +59,17 @@ enum Action {
         url: Url,
     },
     /// Let a pinned group be retrained again
+    #[command(after_help = "Example:\n  tailcast models unpin")]
     Unpin(Url),
     /// Withdraw the model on trial, or else go back to the one before the current
+    #[command(after_help = "Example:\n  tailcast models rollback --group shop")]
     Rollback(Url),
 }
 
 #[derive(clap::Args)]
 struct Url {
     /// HOST:PORT or unix:PATH
-    #[arg(value_name = "URL", value_delimiter = ',')]
+    #[arg(value_name = "ADDR", value_delimiter = ',')]
     addresses: Vec<Address>,
 }
 
@@ -93,10 +98,10 @@ pub fn run(args: Args) -> Result<()> {
     });
     output::table(&header, &Vec::from_iter(rows))?;
     for group in &reply.groups {
-        eprintln!("{}: {}", group.group, group.status);
+        output::note(format_args!("{}: {}", group.group, group.status));
     }
     for problem in &reply.problems {
-        eprintln!("problem: {problem}");
+        output::note(format_args!("problem: {problem}"));
     }
     Ok(())
 }
@@ -178,7 +183,7 @@ fn local_socket(state_dir: Option<&Path>) -> Result<Address> {
             .map(|at| at.display().to_string())
             .collect();
         format!(
-            "no aggregator answers in {}; run this as its user, or pass its URL or --state-dir",
+            "no aggregator answers in {}; run this as its user, or pass its address or --state-dir",
             searched.join(" or ")
         )
     })

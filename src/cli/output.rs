@@ -1,5 +1,6 @@
 //! How every command prints: data to stdout, progress and logs to stderr.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{CellAlignment, Table};
@@ -24,6 +25,11 @@ pub fn log_to_stderr() {
         .with(lines)
         .with(filter)
         .init();
+}
+
+/// A line on stderr. Unlike `eprintln!`, it does not panic when that is a closed pipe.
+pub fn note(line: impl Display) {
+    _ = writeln!(io::stderr(), "{line}");
 }
 
 /// One JSON value on one line.

@@ -22,8 +22,8 @@ pub struct PrintArgs {
     /// Stop after this many predictions
     #[arg(long, value_name = "N")]
     count: Option<u64>,
-    /// Show the forecast for this far ahead, in seconds; JSON has them all
-    #[arg(long, value_name = "SECONDS", default_value_t = 15)]
+    /// Show the forecast for this far ahead, in seconds or as in 5m; JSON has them all
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = |text: &str| super::values::whole_seconds(text, 86_400))]
     horizon: u32,
     /// Print each prediction as one line of JSON
     #[arg(long)]

@@ -1,6 +1,6 @@
 //! The flags with which `agent` and `run` name a service without a config file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -10,6 +10,7 @@ use crate::config::agent::ServiceConfig;
 use crate::host::CpuScope;
 use crate::models::Device;
 use crate::rpc::Address;
+use crate::tail::compression;
 
 #[derive(clap::Args)]
 pub struct ServiceArgs {
@@ -57,6 +58,12 @@ impl ServiceArgs {
         config.haproxy = self.haproxy.or(config.haproxy.take());
         config.orca = self.orca.or(config.orca.take());
         if let Some(first) = self.logs.first() {
+            ensure!(
+                self.logs
+                    .iter()
+                    .any(|log| compression(Path::new(log)).is_none()),
+                "{first} is compressed, so nothing writes to it; `tailcast inspect` and `backtest` read finished logs"
+            );
             let name = ServiceConfig::name_for(first);
             config.service = vec![ServiceConfig {
                 name,
@@ -68,16 +75,25 @@ impl ServiceArgs {
             self.service.is_none() || config.service.len() < 2,
             "--service names one service, and the config has several"
         );
+        // Taken apart, so that a new flag cannot be accepted and then ignored.
+        let LogArgs {
+            format,
+            routes,
+            exclude,
+            window,
+            sampled_one_in,
+        } = self.log;
         for service in &mut config.service {
             service.name = self.service.clone().unwrap_or(service.name.clone());
             service.group = self.group.clone().or(service.group.take());
             service.cpu = self.cpu.clone().unwrap_or(service.cpu.clone());
             service.model = self.model.clone().or(service.model.take());
             service.split_by = self.split_by.clone().or(service.split_by.take());
-            service.format = self.log.format.clone().or(service.format.take());
-            service.window_seconds = self.log.window.unwrap_or(service.window_seconds);
-            service.routes.extend_from_slice(&self.log.routes);
-            service.exclude.extend_from_slice(&self.log.exclude);
+            service.format = format.clone().or(service.format.take());
+            service.window_seconds = window.unwrap_or(service.window_seconds);
+            service.routes.extend_from_slice(&routes);
+            service.exclude.extend_from_slice(&exclude);
+            service.sampled_one_in = sampled_one_in.unwrap_or(service.sampled_one_in);
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::input_args::InputArgs;
-use super::output;
+use super::{files, output, values};
 use crate::config::Config;
 use crate::power::{PowerModel, Scenario, simulate};
 use crate::web::report;
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = Scenario::default().cpus, value_parser = clap::value_parser!(u32).range(1..=8192))]
     cpus: u32,
     /// The share of the machine to which the first half's highest value is scaled
-    #[arg(long, value_name = "SHARE", default_value_t = Scenario::PEAK_SHARE, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = Scenario::PEAK_SHARE, value_parser = |text: &str| values::share(text, 0.001, 10.0))]
     peak: f64,
     /// Take the trace to be in CPUs already
     #[arg(long, conflicts_with = "peak")]
@@ -64,14 +64,15 @@ pub fn run(args: Args) -> Result<()> {
             busy_watts: args.busy_watts,
         },
     };
+    let inputs = [args.input.files(), Vec::from_iter(args.config.clone())].concat();
+    files::check_outputs(&args.report, &inputs)?;
     let input = args.input.load()?;
     let simulation = simulate(&input.windows, &scenario, output::progress("simulating"))?;
     if let Some(path) = &args.report {
-        std::fs::write(
+        files::write(
             path,
-            report::simulate::page(&input.name, &scenario, &simulation),
-        )
-        .with_context(|| format!("cannot write {}", path.display()))?;
+            &report::simulate::page(&input.name, &scenario, &simulation),
+        )?;
     }
     if args.json {
         return output::json(&serde_json::json!({
@@ -90,18 +91,6 @@ pub fn run(args: Args) -> Result<()> {
     )?)
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text
-        .parse()
-        .ok()
-        .filter(|share| (0.001..=10.0).contains(share));
-    share.ok_or("expected a share from 0.001 to 10, such as 0.8")
-}
-
-fn watts(text: &str) -> Result<f64, &'static str> {
-    let watts = text
-        .parse()
-        .ok()
-        .filter(|watts| (0.0..=1e6).contains(watts));
-    watts.ok_or("expected a number from 0 to 1000000")
+fn watts(text: &str) -> Result<f64, String> {
+    values::number(text, 0.0, 1e6)
 }

@@ -1,12 +1,10 @@
-use std::fs::Permissions;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
-use tempfile::NamedTempFile;
 
+use super::files::{check_outputs, replace};
 use super::input_args::{Input, InputArgs};
 use super::output;
 use super::train_args::TrainArgs;
@@ -22,9 +20,9 @@ const TEMPLATES_SHOWN: usize = 10;
 /// The last fifth of the input is held back, to choose the weights and to give the errors shown.
 /// For errors on data that had no part in training, use `backtest`.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  tailcast train --log demo/access.log.zst --metrics demo/metrics.csv --out site.model"
-)]
+#[command(after_help = "Example:
+  tailcast train --log demo/access.log.zst --metrics demo/metrics.csv \\
+      --out site.model")]
 pub struct Args {
     /// Where to write the model
     #[arg(long, value_name = "FILE")]
@@ -45,7 +43,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    check_outputs(&args)?;
+    check_outputs(
+        [&args.out].into_iter().chain(&args.dot),
+        &args.input.files(),
+    )?;
     let inputs = args.input.load_nodes()?;
     let (name, is_series) = (inputs[0].name.clone(), inputs[0].is_series);
     if !is_series && inputs[0].capacity_is_inferred && inputs[0].capacity == Some(100.0) {
@@ -83,56 +84,6 @@ pub fn run(args: Args) -> Result<()> {
         true => output::json(&report.json()),
         false => Ok(report.print(&args.out)?),
     }
-}
-
-/// Finds a wrong path before the wait for training, and before it costs a log.
-fn check_outputs(args: &Args) -> Result<()> {
-    ensure!(
-        args.dot.as_ref() != Some(&args.out),
-        "--out and --dot name the same file"
-    );
-    let InputArgs {
-        logs,
-        metrics,
-        series,
-        ..
-    } = &args.input;
-    let inputs = logs.iter().chain(metrics).chain(series);
-    let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
-    for path in [&args.out].into_iter().chain(&args.dot) {
-        let is_input = path.canonicalize().is_ok_and(|path| inputs.contains(&path));
-        ensure!(!is_input, "cannot write {}: it is an input", path.display());
-        draft(path)?;
-    }
-    Ok(())
-}
-
-/// A new file beside `path`.
-fn draft(path: &Path) -> Result<NamedTempFile> {
-    ensure!(
-        path.is_file() || !path.exists(),
-        "cannot write {}: it is not a plain file",
-        path.display()
-    );
-    let folder = path.parent().unwrap_or(path);
-    let draft = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder);
-    draft
-        .map_err(|error| io::Error::from(error.kind()))
-        .with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Whoever reads the file meanwhile sees the old contents or the new, whole.
-fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut draft = draft(path)?;
-    let written = draft
-        .write_all(bytes)
-        .and_then(|()| draft.as_file().sync_all());
-    let placed = written.and_then(|()| Ok(draft.persist(path)?));
-    placed
-        .map(drop)
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 struct Report<'a> {

@@ -1,5 +1,6 @@
 //! The flags of every command that trains.
 
+use super::values;
 use crate::models::{Device, Preset};
 use crate::training::TrainOptions;
 
@@ -19,7 +20,7 @@ pub struct TrainArgs {
     pub device: Device,
 
     /// Multiplies the LSTMs' updates and CGP's generations: 0.1 for a quick look
-    #[arg(long, default_value_t = 1.0, value_parser = effort, value_name = "FACTOR")]
+    #[arg(long, default_value_t = 1.0, value_parser = values::effort, value_name = "FACTOR")]
     pub effort: f64,
 }
 
@@ -34,12 +35,4 @@ impl TrainArgs {
             effort: self.effort,
         }
     }
-}
-
-fn effort(text: &str) -> Result<f64, &'static str> {
-    let effort = text
-        .parse()
-        .ok()
-        .filter(|effort| (0.001..=100.0).contains(effort));
-    effort.ok_or("expected a number from 0.001 to 100")
 }

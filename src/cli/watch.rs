@@ -10,6 +10,8 @@ use crate::types::Target;
 
 /// How long a daemon that is just starting may take to answer at all.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long the screen may stay empty before that is explained.
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// Show live predictions from an agent or aggregator
 #[derive(clap::Args)]
@@ -43,6 +45,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut printer = Printer::new(args.print, &args.target).redrawing();
+    let awaited = match args.node.len() + args.service.len() + args.group.len() {
+        0 => "waiting for an agent to report",
+        _ => "nothing matches --node, --service and --group so far",
+    };
     let filter = Filter {
         nodes: args.node,
         services: args.service,
@@ -54,10 +60,16 @@ pub fn run(args: Args) -> Result<()> {
     daemon::block_on(async {
         let mut subscriber = client::subscribe(args.remote.into(), filter);
         let (started, mut has_answered) = (Instant::now(), false);
+        let mut has_explained = false;
         let mut trouble = Trouble::default();
         while !printer.is_done() {
             let received = tokio::select! {
                 received = subscriber.next() => received,
+                () = tokio::time::sleep_until((started + SILENCE).into()), if !has_answered && !has_explained => {
+                    tracing::info!("no prediction yet: {awaited}");
+                    has_explained = true;
+                    continue;
+                }
                 () = printer.redraw_due() => {
                     printer.redraw()?;
                     continue;

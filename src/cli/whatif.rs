@@ -2,13 +2,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::generate::{number, scale, spare_inputs};
 use super::input_args::{Input, InputArgs};
-use super::output;
 use super::train_args::TrainArgs;
+use super::{files, output, values};
 use crate::input::logs::read_requests;
 use crate::models::{Model, Preset};
 use crate::training::{self, MIN_WINDOWS, NodeHistory, TrainOptions};
@@ -28,7 +27,7 @@ use crate::workload::{Collector, Learning, Output, Sampling, WorkloadModel};
       --boost 'GET /checkout*=5' --nodes 4 --report sale.html")]
 pub struct Args {
     /// The traffic, as a multiple of the input's
-    #[arg(long, default_value_t = 1.0, value_name = "X", value_parser = scale)]
+    #[arg(long, default_value_t = 1.0, value_name = "X", value_parser = values::scale)]
     scale: f64,
 
     /// Multiply the templates that match by this too; `*` stands for any text (repeatable)
@@ -40,7 +39,7 @@ pub struct Args {
     nodes: u32,
 
     /// The share of its CPU that a node should stay under, for the count of nodes needed
-    #[arg(long, alias = "target-utilization", default_value = "0.7", value_name = "SHARE", value_parser = share)]
+    #[arg(long, alias = "target-utilization", default_value = "0.7", value_name = "SHARE", value_parser = |text: &str| values::share(text, 0.01, 1.0))]
     target_utilisation: f64,
 
     /// Draw the traffic from the workload LSTM instead of the input's own windows, as --preset published does
@@ -48,7 +47,7 @@ pub struct Args {
     chained: bool,
 
     /// Also write the answer as an HTML page
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "HTML")]
     report: Option<PathBuf>,
 
     /// Print JSON
@@ -77,11 +76,7 @@ pub fn run(args: Args) -> Result<()> {
         has_files || !is_chained,
         "the chained models read the log twice, so they need --log with a file"
     );
-    spare_inputs(
-        "--report",
-        args.report.as_deref(),
-        args.input.logs.iter().chain(&args.input.metrics),
-    )?;
+    files::check_outputs(&args.report, &args.input.files())?;
     let mut input = args.input.load()?;
     ensure!(
         !input.is_series,
@@ -102,10 +97,10 @@ pub fn run(args: Args) -> Result<()> {
         .transpose()?;
     let answer = inquiry.answer(generated.as_ref().unwrap_or(&input.windows), model.as_ref());
 
-    let notes = notes(&input, &answer);
+    let notes = notes(&args, &input, inquiry.why_unpriced(), &answer);
     if let Some(path) = &args.report {
         let page = report::page(&input.name, &answer, &notes);
-        std::fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;
+        files::write(path, &page)?;
     }
     match args.json {
         true => output::json(&Json {
@@ -170,9 +165,11 @@ fn generated_windows(args: &Args, windows: &[Window]) -> Result<Vec<Window>> {
 }
 
 /// What the input could not tell, and how to mend that.
-fn notes(input: &Input, answer: &Answer) -> Vec<String> {
+fn notes(args: &Args, input: &Input, why_unpriced: Option<&str>, answer: &Answer) -> Vec<String> {
     let mut notes = Vec::new();
     match input.capacity {
+        _ if let Some(reason) = why_unpriced => notes.push(format!("CPU demand, saturation and nodes are left out: {reason}.")),
+        None if args.input.logs.is_empty() => notes.push("There is no CPU in this history: the agent's --cpu says what to measure.".into()),
         None => notes.push("There is no CPU in the input: add --metrics for demand, saturation and nodes.".into()),
         Some(capacity) if input.capacity_is_inferred => notes.push(format!(
             "A capacity of {capacity} was inferred from the metrics. If that is wrong, so are utilisation, saturation and nodes: give --capacity."
@@ -189,8 +186,16 @@ fn notes(input: &Input, answer: &Answer) -> Vec<String> {
     if input.windows.len() < MIN_WINDOWS {
         let windows = input.windows.len();
         notes.push(format!("Latency and errors are learned from at least {MIN_WINDOWS} windows, and the input has {windows}."));
+    } else if [answer.today.latency, answer.today.latency_p99].contains(&Some(0.0)) {
+        notes.push(
+            "The log gives a latency of 0 for nearly every request, which is too coarse to scale."
+                .into(),
+        );
     } else if answer.latency.is_none() {
         notes.push("The log has no latency: in nginx, add $request_time to its format.".into());
+    }
+    if answer.latency.is_some() && args.training.effort < 1.0 {
+        notes.push("With --effort below 1 the model is only partly trained, so latency and errors may stay too near today's.".into());
     }
     notes
 }
@@ -212,11 +217,4 @@ fn print(answer: &Answer, notes: &[String]) -> io::Result<()> {
     reasons
         .chain(notes)
         .try_for_each(|sentence| writeln!(out, "\n{sentence}"))
-}
-
-fn share(text: &str) -> Result<f64, String> {
-    match text.strip_suffix('%') {
-        Some(percent) => number(percent, 1.0, 100.0).map(|percent| percent / 100.0),
-        None => number(text, 0.01, 1.0),
-    }
 }

@@ -26,9 +26,20 @@ impl Config {
         let Some(path) = path else {
             return Ok(Self::default());
         };
-        let read = || anyhow::Ok(toml::from_str(&std::fs::read_to_string(path)?)?);
+        let read = || toml::from_str(&std::fs::read_to_string(path)?).map_err(explain);
         read().with_context(|| format!("cannot read the config {}", path.display()))
     }
+}
+
+fn explain(error: toml::de::Error) -> anyhow::Error {
+    let advice = match error.message() {
+        message if !message.ends_with("expected a sequence") => "",
+        message if message.contains("type: map") => {
+            ": write this table's name in [[double brackets]]"
+        }
+        _ => ": put the value in [brackets]",
+    };
+    anyhow::anyhow!("{}{advice}", error.to_string().trim_end())
 }
 
 /// Where a daemon keeps its state and listens, as flags or its table of the config say.

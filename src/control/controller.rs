@@ -48,6 +48,11 @@ impl Controller {
         let mut config = config.clone();
         if config.levers.is_empty() && journal.is_none() {
             config.levers = levers_on_offer(&config, &sysfs, &proc);
+            ensure!(
+                !config.levers.is_empty(),
+                "this machine has no frequency or hotplug lever to preview; try --lever cpuset with --cgroup, \
+                 or score the policy with `tailcast simulate`"
+            );
         }
         ensure!(
             !config.levers.is_empty(),

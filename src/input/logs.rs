@@ -1,8 +1,9 @@
 //! Finished logs: plain, `.gz`, `.zst` or standard input, and rotated sets in any order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -195,10 +196,36 @@ impl Visitor for FirstTime {
     fn unparsed(&mut self) {}
 }
 
+/// The files that paths and quoted globs name, each once. A name that matches nothing stays as it is.
+pub fn expand(names: &[PathBuf]) -> Vec<PathBuf> {
+    let matches = |name: &PathBuf| {
+        let pattern = name.to_str().filter(|_| !name.exists());
+        let found = pattern.and_then(|pattern| glob::glob(pattern).ok());
+        let found: Vec<_> = found.into_iter().flatten().flatten().collect();
+        if found.is_empty() {
+            vec![name.clone()]
+        } else {
+            found
+        }
+    };
+    let mut seen = HashSet::new();
+    let is_new = |path: &PathBuf| match path.metadata() {
+        Ok(file) => seen.insert((file.dev(), file.ino())),
+        Err(_) => true,
+    };
+    names.iter().flat_map(matches).filter(is_new).collect()
+}
+
 /// Routes are learned as the agent would have learned them, whatever order the shell gave.
 fn oldest_first(paths: &[PathBuf], settings: &CounterSettings) -> Result<Vec<PathBuf>> {
-    let mut dated = Vec::new();
-    for path in paths {
+    let (paths, mut dated) = (expand(paths), Vec::new());
+    for path in &paths {
+        ensure!(
+            !path.is_dir(),
+            "{} is a directory: name the logs in it, such as {}",
+            path.display(),
+            path.join("access.log*").display()
+        );
         let mut first = FirstTime(None);
         // A pipe can be read only once.
         if paths.len() > 1 && path.is_file() {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
@@ -95,6 +95,12 @@ impl Remote {
             tokio::time::timeout(KEEPALIVE, health.check(HealthCheckRequest::default())).await;
         match answer.context("no answer")? {
             Err(status) if status.source().is_some() => Err(self.explain_closing(address)),
+            // Every gRPC listener serves health, and a web server answers it with a 404.
+            Err(status) if matches!(status.code(), Code::Unimplemented | Code::Internal) => {
+                Err(anyhow!(
+                    "it does not speak gRPC: give the daemon's --listen address, not its --http one"
+                ))
+            }
             _ => Ok(channel),
         }
     }
@@ -128,6 +134,9 @@ fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
 pub fn refusal(status: tonic::Status) -> anyhow::Error {
     match status.source() {
         Some(_) => anyhow!("the connection failed: {}", cause(status)),
+        None if status.code() == Code::Unimplemented && status.message().is_empty() => {
+            anyhow!("only an aggregator serves this, and that address may be an agent's")
+        }
         None => anyhow!("{}", status.message()),
     }
 }

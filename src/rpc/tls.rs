@@ -65,6 +65,12 @@ pub fn expiry_in(directory: &Path) -> Option<Timestamp> {
     expiry(&CertificateDer::from_pem_file(directory.join(CERTIFICATE_FILE)).ok()?)
 }
 
+/// Whom the certificate in a TLS directory is for.
+pub fn holder_of(directory: &Path) -> Option<Peer> {
+    let certificate = CertificateDer::from_pem_file(directory.join(CERTIFICATE_FILE));
+    Some(Peer::of(&certificate.ok()?))
+}
+
 #[derive(PartialEq)]
 struct Pems {
     ca: Vec<u8>,

@@ -17,7 +17,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 pub use bookmark::Offsets;
-pub use names::{Listing, Patterns, Problem};
+pub use names::{Listing, Patterns, Problem, compression};
 pub use pacer::Pacer;
 
 use crate::types::{Flow, Timestamp};

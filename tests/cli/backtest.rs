@@ -144,7 +144,7 @@ fn what_cannot_be_done_is_named() {
     let folder = TempDir::new().unwrap();
     let path = series(&folder, 40, |step| Some(wave(step)));
     let refusals: [(&[&str], i32, &str); 6] = [
-        (&["--split", "1"], 2, "above 0 and below 1"),
+        (&["--split", "1"], 2, "from 0.001 to 0.999"),
         (&["--split", "0.01"], 1, "at least 2 windows"),
         (
             &["--horizons", "4000000000"],

@@ -237,6 +237,11 @@ fn a_bad_config_is_named() {
         ),
         (format!("{service}model = {log:?}"), "cannot use the model"),
         (format!("{service}{service}"), "two services"),
+        (format!("{service}routes = '/a'"), "value in [brackets]"),
+        (
+            "[agent.service]\nname = 'web'".into(),
+            "[[double brackets]]",
+        ),
         (
             format!("[agent]\nstate_dir = {log:?}\n{service}"),
             "for state",

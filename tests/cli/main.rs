@@ -12,6 +12,7 @@ mod history_input;
 mod inspect;
 mod integrations;
 mod layers;
+mod mistakes;
 mod one_process;
 mod power;
 mod train;

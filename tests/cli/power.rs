@@ -205,6 +205,9 @@ fn control_refuses_to_start_without_a_working_lever() {
     assert!(failure(&mut machine.control("--lever frequency"), 1).contains("virtual machine"));
     machine.put("tailcast.toml", "[control.policy]\nmin_frequency = 60");
     assert!(failure(&mut machine.control("--lever hotplug"), 1).contains("min_frequency is 60"));
+    std::fs::remove_dir_all(machine.path("sys")).unwrap();
+    machine.put("tailcast.toml", "");
+    assert!(failure(&mut machine.control("--dry-run"), 1).contains("tailcast simulate"));
 }
 
 fn simulate(series: &Path) -> Command {

@@ -337,7 +337,7 @@ fn generate_refuses_what_it_cannot_do_and_says_why() {
         ("--scale 0", 2, "from 0.001"),
         ("--output sql", 1, "needs a query log"),
         ("--start-with /hlep", 1, "GET /help"),
-        ("--out ./access.log", 1, "would overwrite the input"),
+        ("--out ./access.log", 1, "it is an input"),
     ] {
         let message = failure(&mut shop.generate(flags), status);
         assert!(message.contains(cause), "{flags}: {message}");
@@ -467,6 +467,42 @@ fn whatif_says_what_its_input_cannot_tell() {
         1,
     );
     assert!(message.contains("give --log"), "{message}");
+}
+
+#[test]
+fn whatif_goes_on_without_the_figures_that_it_cannot_learn() {
+    let shop = Shop::new(130);
+    let saturated = (0..130).map(|second| format!("{},2\n", START + second));
+    std::fs::write(
+        shop.path("cpu.csv"),
+        format!("timestamp,cpu\n{}", String::from_iter(saturated)),
+    )
+    .unwrap();
+    let answer = json(&mut shop.whatif("--scale 2 --json"));
+    assert!(
+        answer["cpu"].is_null() && answer["latency"].is_object(),
+        "{answer}"
+    );
+    let notes = answer["notes"].to_string();
+    assert!(
+        notes.contains("below capacity") && notes.contains("--effort"),
+        "{notes}"
+    );
+
+    let instant = (0..130).map(|second| {
+        let line = access_line(second, 1, "GET /");
+        format!("{}\" 0.000 0.000\n", line.rsplit_once('"').unwrap().0)
+    });
+    std::fs::write(shop.path("access.log"), String::from_iter(instant)).unwrap();
+    let answer = json(&mut shop.whatif("--scale 2 --json"));
+    assert!(
+        answer["latency"].is_null() && answer["latency_p99"].is_null(),
+        "{answer}"
+    );
+    assert!(
+        answer["notes"].to_string().contains("latency of 0"),
+        "{answer}"
+    );
 }
 
 #[test]

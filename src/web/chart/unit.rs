@@ -30,7 +30,9 @@ impl Unit {
     pub fn format(self, value: f64) -> String {
         let sizes: &[(f64, &str)] = match self {
             _ if !value.is_finite() => return "–".into(),
-            _ if value == 0.0 && self != Self::Share => return "0".into(),
+            // Less than this is a forecaster's rounding, not a rate.
+            Self::Share if value.abs() < 1e-8 => return "0%".into(),
+            _ if value == 0.0 => return "0".into(),
             Self::Plain => &[(1.0, ""), (1e3, "k"), (1e6, "M"), (1e9, "G"), (1e12, "T")],
             Self::Seconds => &[
                 (1e-6, " µs"),
@@ -76,6 +78,7 @@ mod tests {
         assert_eq!(Unit::Seconds.format(900.0), "15 min");
         assert_eq!(Unit::BytesPerSecond.format(1.2e6), "1.2 MB/s");
         assert_eq!(Unit::Share.format(0.8), "80%");
+        assert_eq!(Unit::Share.format(7e-14), "0%");
         assert_eq!(Unit::Share.format(f64::NAN), "–");
     }
 }

@@ -112,6 +112,7 @@ pub struct Inquiry<'a> {
     /// The windows that `prices` were fitted to.
     aligned: Vec<Window>,
     prices: Option<Prices>,
+    why_unpriced: Option<String>,
 }
 
 impl<'a> Inquiry<'a> {
@@ -129,14 +130,24 @@ impl<'a> Inquiry<'a> {
         } else {
             Vec::new()
         };
-        let prices = has_cpu.then(|| Prices::fit(aligned.clone())).transpose()?;
+        let (prices, why_unpriced) = match has_cpu.then(|| Prices::fit(aligned.clone())) {
+            Some(Ok(prices)) => (Some(prices), None),
+            Some(Err(error)) => (None, Some(format!("{error:#}"))),
+            None => (None, None),
+        };
         Ok(Self {
             question,
             windows,
             factors,
             aligned,
             prices,
+            why_unpriced,
         })
+    }
+
+    /// Why the requests have no price, although the input has CPU.
+    pub fn why_unpriced(&self) -> Option<&str> {
+        self.why_unpriced.as_deref()
     }
 
     /// `traffic` stands for today's: the input's own windows, or generated ones. Without a `model`

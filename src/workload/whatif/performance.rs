@@ -27,6 +27,10 @@ pub fn project(
     );
     ByTarget::from_fn(|target| {
         let (measured, before, after) = (measured(today, target)?, before[target]?, after[target]?);
+        // No proportion can change a latency that was too short for the log to show.
+        if measured == 0.0 && target != Target::ErrorRate {
+            return None;
+        }
         let floor = (RATIO_FLOOR * measured).max(f64::MIN_POSITIVE);
         let ceiling = if target == Target::ErrorRate {
             1.0
