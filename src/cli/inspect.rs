@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
     warn(&totals, &format);
     let malformed = counts.get(&Template::new(MALFORMED));
     if malformed.is_some_and(|&count| count > totals.events / 2) {
-        eprintln!("note: most requests are {MALFORMED}: check that the format fits the log");
+        tracing::warn!("most requests are {MALFORMED}: check that the format fits the log");
     }
     if args.windows {
         print_windows(in_sequence(windows), args.json)

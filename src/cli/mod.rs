@@ -1,5 +1,8 @@
 //! The command line: one short file for each command.
 
+// `println!` and `eprintln!` panic on a closed pipe.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod agent;
 mod aggregator;
 mod backtest;

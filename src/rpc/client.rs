@@ -124,6 +124,10 @@ impl Remote {
 /// Transport errors wrap their cause in layers that say nothing.
 fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
     let cause = error.into().root_cause().to_string();
+    // This is how rustls sees any server stop.
+    if cause.contains("without sending TLS close_notify") {
+        return anyhow!("the other end closed it");
+    }
     match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
         Some((_, advice)) => anyhow!("{cause} ({advice})"),
         None => anyhow!(cause),

@@ -104,8 +104,12 @@ pub async fn read_group(
 ) -> Result<Vec<(SeriesName, Vec<Window>)>> {
     let mut history = History::connect(remote).await?;
     let all = history.series(Filter::default()).await?;
+    // A node that has one group settles the choice.
+    let is_on_node = |series: &&Series| Some(series.name.node.as_str()) == wanted.node;
+    let narrows = wanted.group.is_none() && all.iter().any(|series| is_on_node(&series));
+    let candidates = all.iter().filter(|series| !narrows || is_on_node(series));
     let group = choose_group(
-        all.iter().map(|series| series.name.group.as_str()),
+        candidates.map(|series| series.name.group.as_str()),
         wanted.group,
     )?;
     let is_wanted = |SeriesName {

@@ -135,6 +135,37 @@ fn an_agent_refuses_to_follow_only_an_archive() {
 }
 
 #[test]
+fn a_node_names_its_own_group_and_a_stopped_aggregator_is_put_plainly() {
+    let site = site();
+    fs::copy(site.path("web.log"), site.path("db.log")).unwrap();
+    site.certify(&["aggregator localhost", "agent web db", "admin ops"]);
+    let mut aggregator = site.start("--tls tls/aggregator");
+    let agents = ["web", "db"].map(|node| {
+        let flags = format!("--cpu none --group {node} --tls tls/agent-{node}");
+        Process::start(&mut site.agent(node, &flags))
+    });
+    let whatif = |flags: &str| {
+        site.run(&format!(
+            "whatif --last 10s --history {} --tls tls/admin-ops {flags}",
+            site.address
+        ))
+    };
+    eventually("both groups are stored", 60, || {
+        let stderr = whatif("").output().unwrap().stderr;
+        String::from_utf8_lossy(&stderr)
+            .contains("--group: db, web")
+            .then_some(())
+    });
+    let stderr = whatif("--node db").output().unwrap().stderr;
+    let stderr = String::from_utf8_lossy(&stderr);
+    assert!(stderr.contains(" on db, from"), "{stderr}");
+
+    aggregator.terminate();
+    agents[0].wait_for_output("no aggregator", 60);
+    assert!(!agents[0].output().contains("close_notify"));
+}
+
+#[test]
 fn the_wrong_address_or_name_is_explained() {
     let site = site();
     let _aggregator = site.start("");

@@ -168,6 +168,8 @@ async fn train_in_child(task: Task) -> Result<Trained> {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
+        // Ctrl-C is for us alone; in the child it would be recorded as a failed training.
+        .process_group(0)
         .kill_on_drop(true)
         .spawn()
         .context("cannot start the training process")?;

@@ -96,6 +96,9 @@ fn a_training_that_crashes_or_overruns_harms_nothing() {
     log_past_minutes(&site);
     let _agent = Site::serve(&mut site.agent("web-1", ""));
     let child = eventually("a child trains", 60, || aggregator.children().pop());
+    eventually("it is out of reach of the terminal's Ctrl-C", 10, || {
+        (rustix::process::getpgid(Some(child)) == Ok(child)).then_some(())
+    });
 
     rustix::process::kill_process(child, rustix::process::Signal::KILL).unwrap();
 
