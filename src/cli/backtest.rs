@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
     hide_the_future(&mut input, &plan);
     if input.windows.len() > MANY_WINDOWS {
         tracing::info!(
-            "each of {} windows is replayed in turn; wider ones, such as --window {}, are that much quicker",
+            "{} windows take a while to replay; wider ones, such as --window {}, are quicker",
             input.windows.len(),
             plan.window_seconds * 10
         );
