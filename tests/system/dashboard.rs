@@ -84,9 +84,31 @@ fn markup_in_a_url_or_a_name_is_shown_as_text_behind_a_token() {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("token"), "sesame\n").unwrap();
     let mut log = File::create(directory.path().join("access.log")).unwrap();
+    // The host's own CPU may be too busy to learn a cost from.
+    let mut cpu = File::create(directory.path().join("cpu.csv")).unwrap();
+    writeln!(cpu, "timestamp,cpu").unwrap();
+    let mut second = jiff::Timestamp::now().as_second() - 100;
+    let mut serve_until_now = || {
+        while second <= jiff::Timestamp::now().as_second() {
+            let time = jiff::Timestamp::from_second(second)
+                .unwrap()
+                .strftime("%d/%b/%Y:%H:%M:%S +0000");
+            let line = format!(
+                "127.0.0.1 - - [{time}] \"GET {PATH} HTTP/1.1\" 200 1 \"-\" \"-\" 0.010 0.010\n"
+            );
+            let requests = 1 + (second * 7 % 19) as usize;
+            writeln!(cpu, "{second},{}", requests as f64 / 50.0).unwrap();
+            log.write_all(line.repeat(requests).as_bytes()).unwrap();
+            second += 1;
+        }
+    };
+    serve_until_now();
     let run = [
         "run",
         "access.log",
+        "--from-start",
+        "--cpu",
+        "csv:cpu.csv",
         "--node",
         NODE,
         "--route",
@@ -105,12 +127,7 @@ fn markup_in_a_url_or_a_name_is_shown_as_text_behind_a_token() {
     ));
     let shown = format!("document.querySelector('td code')?.innerText === 'GET {PATH}'");
     eventually("the template is listed", 120, || {
-        let time = jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000");
-        let line = format!(
-            "127.0.0.1 - - [{time}] \"GET {PATH} HTTP/1.1\" 200 1 \"-\" \"-\" 0.010 0.010\n"
-        );
-        log.write_all(line.repeat(fastrand::usize(1..20)).as_bytes())
-            .unwrap();
+        serve_until_now();
         (browser.evaluate(&shown) == true).then_some(())
     });
 
