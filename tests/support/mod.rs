@@ -7,6 +7,7 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -64,10 +65,17 @@ pub fn failure(command: &mut Command, status: i32) -> String {
     stderr
 }
 
-/// A loopback `HOST:PORT` that was free a moment ago.
+/// A free loopback `HOST:PORT` that no other test has been given. It lies below the ports that the
+/// kernel hands out, which it could give again before this one is used.
 pub fn free_address() -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().to_string()
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let turn = std::process::id() % 40 * 500 + GIVEN.fetch_add(1, Ordering::Relaxed);
+        let address = format!("127.0.0.1:{}", 10_000 + turn % 20_000);
+        if TcpListener::bind(&address).is_ok() {
+            return address;
+        }
+    }
 }
 
 /// Polls until `probe` gives a value, and fails the test if that takes longer than `seconds`.
