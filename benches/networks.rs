@@ -11,10 +11,12 @@ use anyhow::{Result, bail};
 use fastrand::Rng;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
-use tailcast::input::{csv::Series, logs};
-use tailcast::models::Preset;
-use tailcast::models::cgp::{Samples, Search, Weights};
-use tailcast::models::lstm::{Cell, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, Stream};
+use tailcast::input::{csv::CsvSeries, logs};
+use tailcast::model::Preset;
+use tailcast::nn::cgp::{Samples, Search, Weights};
+use tailcast::nn::lstm::{
+    Cell, Lstm, Matrix, Optimiser, Pass, Read, Shape, SparseRows, StreamingPass,
+};
 use tailcast::training::{self, NodeHistory, TrainOptions};
 
 const CASES: [&str; 5] = [
@@ -92,7 +94,7 @@ fn save(folder: &Path, name: &str, values: &[f32]) -> Result<()> {
 
 struct Problem {
     net: Lstm,
-    rows: Rows,
+    rows: SparseRows,
     labels: Vec<f32>,
 }
 
@@ -109,7 +111,7 @@ impl Problem {
             cell: Cell::Standard,
         };
         let net = Lstm::new(shape, rng);
-        let (mut rows, mut dense) = (Rows::new(), vec![0.0; WINDOWS * inputs]);
+        let (mut rows, mut dense) = (SparseRows::new(), vec![0.0; WINDOWS * inputs]);
         for window in dense.chunks_exact_mut(inputs) {
             for input in rng.choose_multiple(0..inputs, NONZERO) {
                 window[input] = f32::from(rng.u8(1..20)).ln_1p();
@@ -130,7 +132,7 @@ impl Problem {
 
     /// Its result is the outputs after the last window.
     fn infer(self) -> Value {
-        let (mut stream, mut outputs) = (Stream::new(&self.net), [0.0; OUTPUTS]);
+        let (mut stream, mut outputs) = (StreamingPass::new(&self.net), [0.0; OUTPUTS]);
         let rate = rate(|| {
             for window in 0..WINDOWS {
                 outputs
@@ -202,7 +204,7 @@ fn evolve(folder: &Path) -> Result<Value> {
 
 /// On every core that it is given. Its result is each horizon's number of active nodes.
 fn grid(path: &Path) -> Result<Value> {
-    let series = Series::parse(&std::io::read_to_string(logs::open(path)?)?, None, None)?;
+    let series = CsvSeries::parse(&std::io::read_to_string(logs::open(path)?)?, None, None)?;
     let mut windows = series.windows(series.span().0, series.step_seconds, f32::INFINITY);
     windows.truncate(windows.len() / 2);
     let options = TrainOptions {

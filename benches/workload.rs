@@ -11,7 +11,7 @@ use clap::Parser;
 use rustix::time::{ClockId, clock_gettime};
 use tailcast::cli::output;
 use tailcast::input::logs::read_requests;
-use tailcast::models::Preset;
+use tailcast::model::Preset;
 use tailcast::pipeline::CounterSettings;
 use tailcast::workload::{Collector, Event, Learning, Output, Sampling, WorkloadModel, fidelity};
 

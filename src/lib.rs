@@ -6,17 +6,23 @@
 // The core is given bytes and the time, and returns values.
 pub mod types;
 
+pub mod stats;
+
 pub mod logs;
 
 pub mod templates;
 
 pub mod windows;
 
-pub mod models;
+pub mod pipeline;
+
+pub mod costs;
+
+pub mod nn;
+
+pub mod model;
 
 pub mod forecast;
-
-pub mod pipeline;
 
 pub mod training;
 
@@ -27,13 +33,17 @@ pub mod power;
 // The edges talk to files, the kernel and the network.
 pub mod input;
 
-pub mod tail;
+pub mod source;
 
 pub mod host;
 
 pub mod daemon;
 
 pub mod store;
+
+pub mod publish;
+
+pub mod metrics;
 
 pub mod rpc;
 

@@ -2,7 +2,7 @@
 #![no_main]
 
 use sha2::{Digest, Sha256};
-use tailcast::models::{Model, Runner};
+use tailcast::model::{Model, Runner};
 use tailcast::types::{Cpu, Timestamp, Window};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {

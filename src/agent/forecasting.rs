@@ -6,25 +6,25 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
-use super::service::Sight;
+use super::service::LogState;
 use crate::config::agent::ServiceConfig;
 use crate::daemon::{self, StateDir};
 use crate::forecast::Forecaster;
-use crate::models::Model;
+use crate::model::Model;
 use crate::pipeline::Counted;
-use crate::rpc::Hub;
+use crate::publish::Hub;
 use crate::types::{Outlook, Prediction, Source, State, Timestamp, Window};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(15 * 60);
 /// How long after its successor was due a prediction still holds.
 const GRACE_SECONDS: i64 = 4;
 
-pub enum Event {
+pub enum ForecastEvent {
     /// A window seen while catching up teaches the forecaster, and is not published.
     Window {
         service: usize,
         counted: Counted,
-        sight: Sight,
+        sight: LogState,
     },
     CatchingUp {
         service: usize,
@@ -68,16 +68,16 @@ impl Forecasting {
         }
     }
 
-    pub fn run(mut self, events: Receiver<Event>, runtime: tokio::runtime::Handle) {
+    pub fn run(mut self, events: Receiver<ForecastEvent>, runtime: tokio::runtime::Handle) {
         let mut saved = Instant::now();
         for event in events {
             match event {
-                Event::Window {
+                ForecastEvent::Window {
                     service,
                     counted,
                     sight,
                 } => self.services[service].observe(&counted, sight, &self.hub),
-                Event::CatchingUp { service } => {
+                ForecastEvent::CatchingUp { service } => {
                     let service = &self.services[service];
                     let start = daemon::now().floor(service.blank.window_seconds);
                     self.hub.publish(service.prediction(
@@ -86,12 +86,12 @@ impl Forecasting {
                         Outlook::default(),
                     ));
                 }
-                Event::Model { service, model } => {
+                ForecastEvent::Model { service, model } => {
                     let service = &mut self.services[service];
                     service.blank.model = model.as_ref().map(|model| model.version().to_owned());
                     service.forecaster.set_model(model);
                 }
-                Event::Progress {
+                ForecastEvent::Progress {
                     service,
                     history_seconds,
                     needed_seconds,
@@ -101,7 +101,7 @@ impl Forecasting {
                         needed_seconds,
                     };
                 }
-                Event::Stop => break,
+                ForecastEvent::Stop => break,
             }
             if saved.elapsed() >= SAVE_INTERVAL {
                 // A slow disk must not delay the next window.
@@ -173,9 +173,9 @@ impl ServiceForecast {
         }
     }
 
-    fn observe(&mut self, counted: &Counted, sight: Sight, hub: &Hub) {
+    fn observe(&mut self, counted: &Counted, sight: LogState, hub: &Hub) {
         let outlook = self.forecaster.observe(&counted.window);
-        if sight == Sight::CatchingUp {
+        if sight == LogState::CatchingUp {
             return;
         }
         let trained = if self.blank.model.is_some() {
@@ -188,7 +188,7 @@ impl ServiceForecast {
         self.observe_backends(&counted.backends, sight, hub);
     }
 
-    fn observe_backends(&mut self, windows: &[(String, Window)], sight: Sight, hub: &Hub) {
+    fn observe_backends(&mut self, windows: &[(String, Window)], sight: LogState, hub: &Hub) {
         let known = self.backends.len();
         self.backends
             .retain(|name, _| windows.iter().any(|(backend, _)| backend == name));
@@ -241,9 +241,9 @@ impl ServiceForecast {
     }
 }
 
-fn state_of(forecaster: &Forecaster, sight: Sight, once_warm: State) -> State {
+fn state_of(forecaster: &Forecaster, sight: LogState, once_warm: State) -> State {
     match sight {
-        Sight::Blind => State::NoLog,
+        LogState::Blind => State::NoLog,
         _ if forecaster.is_warm() => once_warm,
         _ => State::WarmingUp,
     }

@@ -6,13 +6,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use std::sync::atomic::AtomicU64;
 
 use crate::logs::Cursor;
+use crate::metrics::Metrics;
 use crate::pipeline;
-use crate::tail::{self, Tailer};
-use crate::web::metrics::Metrics;
+use crate::source::tail::{self, Tailer};
 
 type ByService<M> = Family<[(&'static str, String); 1], M>;
 type Seconds = Gauge<f64, AtomicU64>;
-type Total = fn(&pipeline::Totals, &tail::Totals) -> u64;
+type Total = fn(&pipeline::Totals, &tail::TailTotals) -> u64;
 
 const TOTALS: [(&str, &str, Total); 8] = [
     ("requests", "Requests or statements counted", |lines, _| {
@@ -102,7 +102,7 @@ pub struct ServiceMetrics {
 }
 
 impl ServiceMetrics {
-    pub fn update(&self, counter: &pipeline::Counter, tailer: &Tailer<Cursor>) {
+    pub fn update(&self, counter: &pipeline::Pipeline, tailer: &Tailer<Cursor>) {
         for (metric, (_, _, total)) in self.totals.iter().zip(TOTALS) {
             metric.inc_by(total(counter.totals(), &tailer.totals()).saturating_sub(metric.get()));
         }

@@ -4,8 +4,8 @@
 //! commits, uploads and serves. The network cannot delay the first two, and the disk only by
 //! hanging for minutes.
 
+mod committer;
 mod forecasting;
-mod keeper;
 mod meters;
 mod metrics;
 mod models;
@@ -23,23 +23,24 @@ use crossbeam_channel::Sender;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
-use self::forecasting::{Event, Forecasting};
-use self::keeper::{Keeper, SharedSpool};
+use self::committer::{Committer, SharedSpool};
+use self::forecasting::{ForecastEvent, Forecasting};
 use self::meters::Meters;
 use self::metrics::AgentMetrics;
-use self::models::Models;
-use self::reading::{History, Order, Reader};
+use self::models::ModelFiles;
+use self::reading::{BatchBuilder, ReaderCommand, ReadingLoop};
 use self::service::Service;
 use self::uplink::Uplink;
 use crate::config::agent::AgentConfig;
 use crate::config::agent::ServiceConfig;
 use crate::daemon::StateDir;
 use crate::integrations::Balancers;
+use crate::metrics::Metrics;
+use crate::publish::Hub;
 use crate::rpc::client::Remote;
-use crate::rpc::{Hub, proto};
+use crate::rpc::proto;
+use crate::source::tail::PollScheduler;
 use crate::store::spool::Spool;
-use crate::tail::Pacer;
-use crate::web::metrics::Metrics;
 
 const QUEUED_EVENTS: usize = 1024;
 const QUEUED_CHECKPOINTS: usize = 16;
@@ -48,10 +49,10 @@ const LAST_UPLOAD: Duration = Duration::from_secs(2);
 
 pub struct Agent {
     hub: Hub,
-    orders: Sender<Order>,
-    events: Sender<Event>,
+    orders: Sender<ReaderCommand>,
+    events: Sender<ForecastEvent>,
     /// Ends when the reading thread has.
-    keeper: JoinHandle<()>,
+    committer: JoinHandle<()>,
     forecasting: oneshot::Receiver<()>,
     uplink: Option<(JoinHandle<()>, watch::Receiver<()>, AgentMetrics)>,
     balancers: Balancers,
@@ -78,7 +79,7 @@ impl Agent {
         let (orders, order_queue) = crossbeam_channel::unbounded();
         let (events, event_queue) = crossbeam_channel::bounded(QUEUED_EVENTS);
         let (checkpoints, checkpoint_queue) = mpsc::channel(QUEUED_CHECKPOINTS);
-        let models = Models::load(state, config, events.clone(), orders.clone())?;
+        let models = ModelFiles::load(state, config, events.clone(), orders.clone())?;
         let forecasting = Forecasting::new(&node, services, state, &hub);
 
         let spool = Spool::open(state, u64::from(config.spool_megabytes) * 1_000_000)?;
@@ -94,18 +95,18 @@ impl Agent {
             .iter()
             .flat_map(|service| service.logs.clone())
             .collect();
-        let mut reader = Reader {
+        let mut reader = ReadingLoop {
             services: services.iter().map(open).collect::<Result<_>>()?,
             meters: Meters::open(services)?,
-            pacer: Pacer::new(&logs)?,
+            scheduler: PollScheduler::new(&logs)?,
             orders: order_queue,
             events: events.clone(),
             checkpoints,
-            history: has_aggregator.then(|| History::new(services.len())),
+            history: has_aggregator.then(|| BatchBuilder::new(services.len())),
         };
         let spool = SharedSpool::new(spool);
-        let mut keeper = Keeper::new(spool.clone(), metrics.clone());
-        keeper.commit(reader.checkpoint()).await;
+        let mut committer = Committer::new(spool.clone(), metrics.clone());
+        committer.commit(reader.checkpoint()).await;
 
         let balancer_service = config.balancer_service.as_deref();
         let balancers = Balancers::start(
@@ -138,7 +139,7 @@ impl Agent {
             hub,
             orders,
             events,
-            keeper: tokio::spawn(keeper.run(checkpoint_queue)),
+            committer: tokio::spawn(committer.run(checkpoint_queue)),
             forecasting: spawn_thread("forecasting", move || {
                 forecasting.run(event_queue, runtime)
             })?,
@@ -155,7 +156,7 @@ impl Agent {
     pub async fn run(mut self, until: impl Future<Output = Result<()>>) -> Result<()> {
         let ended = tokio::select! {
             outcome = until => Ok(outcome),
-            _ = &mut self.keeper => Err("reading"),
+            _ = &mut self.committer => Err("reading"),
             _ = &mut self.forecasting => Err("forecasting"),
         };
         let outcome = match ended {
@@ -166,9 +167,9 @@ impl Agent {
             }
         };
         let save = async {
-            self.orders.send(Order::Stop).ok();
-            self.keeper.await.ok();
-            self.events.send(Event::Stop).ok();
+            self.orders.send(ReaderCommand::Stop).ok();
+            self.committer.await.ok();
+            self.events.send(ForecastEvent::Stop).ok();
             if let Some((task, mut drained, metrics)) = self.uplink {
                 drained.mark_unchanged();
                 if metrics.connected.get() == 1 {

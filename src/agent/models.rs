@@ -6,21 +6,22 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::Sender;
 
-use super::forecasting::Event;
-use super::reading::Order;
+use super::forecasting::ForecastEvent;
+use super::reading::ReaderCommand;
 use crate::config::agent::{AgentConfig, ServiceConfig};
 use crate::daemon::StateDir;
-use crate::models::{Device, Model};
+use crate::model::Model;
+use crate::nn::Device;
 use crate::rpc::proto;
 
-pub struct Models {
+pub struct ModelFiles {
     state: StateDir,
-    slots: Vec<Slot>,
-    events: Sender<Event>,
-    orders: Sender<Order>,
+    slots: Vec<ModelSlot>,
+    events: Sender<ForecastEvent>,
+    orders: Sender<ReaderCommand>,
 }
 
-struct Slot {
+struct ModelSlot {
     service: ServiceConfig,
     device: Device,
     configured: Option<Arc<Model>>,
@@ -29,7 +30,7 @@ struct Slot {
     assigned: String,
 }
 
-impl Slot {
+impl ModelSlot {
     fn file(&self) -> String {
         format!("{}.model", self.service.name)
     }
@@ -51,13 +52,13 @@ pub fn read_model(path: &Path, service: &ServiceConfig, device: Device) -> Resul
     read().with_context(|| format!("cannot use the model {}", path.display()))
 }
 
-impl Models {
+impl ModelFiles {
     /// Starts each service on the model that it last had. Without an aggregator, the config's comes first.
     pub fn load(
         state: &StateDir,
         config: &AgentConfig,
-        events: Sender<Event>,
-        orders: Sender<Order>,
+        events: Sender<ForecastEvent>,
+        orders: Sender<ReaderCommand>,
     ) -> Result<Self> {
         config.device.open()?;
         let has_aggregator = !config.aggregators.is_empty();
@@ -68,7 +69,7 @@ impl Models {
             orders,
         };
         for (index, service) in config.service.iter().enumerate() {
-            let mut slot = Slot {
+            let mut slot = ModelSlot {
                 service: service.clone(),
                 device: config.device,
                 configured: None,
@@ -93,7 +94,7 @@ impl Models {
         Ok(models)
     }
 
-    fn kept(&self, slot: &Slot) -> Option<Arc<Model>> {
+    fn kept(&self, slot: &ModelSlot) -> Option<Arc<Model>> {
         let path = Some(self.state.path().join(slot.file())).filter(|path| path.exists())?;
         let report = |error: &anyhow::Error| match self.state.set_aside(&slot.file()) {
             Ok(kept) => tracing::error!(
@@ -122,7 +123,7 @@ impl Models {
             return;
         };
         self.events
-            .send(Event::Progress {
+            .send(ForecastEvent::Progress {
                 service: index,
                 history_seconds,
                 needed_seconds,
@@ -161,7 +162,7 @@ impl Models {
         file: Vec<u8>,
     ) -> Result<()> {
         let waiting =
-            |slot: &Slot| slot.assigned == wanted.version && slot.installed != wanted.version;
+            |slot: &ModelSlot| slot.assigned == wanted.version && slot.installed != wanted.version;
         let index = self
             .slots
             .iter()
@@ -201,11 +202,13 @@ impl Models {
             .map_or(&[][..], |model| model.vocabulary())
             .to_vec();
         self.orders
-            .send(Order::Freeze {
+            .send(ReaderCommand::Freeze {
                 service,
                 vocabulary,
             })
             .ok();
-        self.events.send(Event::Model { service, model }).ok();
+        self.events
+            .send(ForecastEvent::Model { service, model })
+            .ok();
     }
 }

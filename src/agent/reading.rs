@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::mpsc;
 
-use super::forecasting::Event;
-use super::keeper::Checkpoint;
+use super::committer::Checkpoint;
+use super::forecasting::ForecastEvent;
 use super::meters::Meters;
-use super::service::{Service, Sight};
+use super::service::{LogState, Service};
 use crate::daemon::{self, Watchdog};
 use crate::pipeline::Counted;
+use crate::source::tail::PollScheduler;
 use crate::store::batch::Batch;
 use crate::store::spool::SealedBatch;
-use crate::tail::Pacer;
 use crate::types::{Template, Timestamp};
 
 /// With a window's lateness and the upload, this keeps history under 15 s behind.
@@ -27,7 +27,7 @@ const LIVE_SECONDS: f64 = 5.0;
 /// This many of a backlog's last windows warm the forecasters up.
 const WARM_UP_WINDOWS: f64 = 300.0;
 
-pub enum Order {
+pub enum ReaderCommand {
     /// Keeps a model's templates apart, whatever the route rules learn later.
     Freeze {
         service: usize,
@@ -36,25 +36,25 @@ pub enum Order {
     Stop,
 }
 
-pub struct Reader {
+pub struct ReadingLoop {
     pub services: Vec<Service>,
     pub meters: Meters,
-    pub pacer: Pacer,
-    pub orders: Receiver<Order>,
-    pub events: Sender<Event>,
+    pub scheduler: PollScheduler,
+    pub orders: Receiver<ReaderCommand>,
+    pub events: Sender<ForecastEvent>,
     pub checkpoints: mpsc::Sender<Checkpoint>,
     /// `None` without an aggregator, since then nobody would collect the history.
-    pub history: Option<History>,
+    pub history: Option<BatchBuilder>,
 }
 
 /// Closed windows since the last checkpoint.
-pub struct History {
+pub struct BatchBuilder {
     /// For each service, its open batch and how many entries that has.
     open: Vec<(Batch, usize)>,
     sealed: Vec<SealedBatch>,
 }
 
-impl History {
+impl BatchBuilder {
     pub fn new(services: usize) -> Self {
         Self {
             open: vec![Default::default(); services],
@@ -96,9 +96,9 @@ impl History {
     }
 }
 
-impl Reader {
+impl ReadingLoop {
     pub fn run(mut self) {
-        let doorbell = self.pacer.doorbell();
+        let doorbell = self.scheduler.doorbell();
         let mut watchdog = Watchdog::default();
         let mut checkpointed = Instant::now();
         loop {
@@ -112,7 +112,7 @@ impl Reader {
                 .history
                 .as_ref()
                 .is_some_and(|history| !history.sealed.is_empty());
-            let interval = match self.pacer.is_listening() {
+            let interval = match self.scheduler.is_listening() {
                 true => QUIET_CHECKPOINT_INTERVAL,
                 false => CHECKPOINT_INTERVAL,
             };
@@ -125,8 +125,8 @@ impl Reader {
             let wait = self.next_wait(daemon::now());
             crossbeam_channel::select! {
                 recv(self.orders) -> order => match order {
-                    Ok(Order::Freeze { service, vocabulary }) => self.services[service].counter.freeze(&vocabulary),
-                    Ok(Order::Stop) | Err(_) => return self.send_checkpoint(),
+                    Ok(ReaderCommand::Freeze { service, vocabulary }) => self.services[service].counter.keep_routes(&vocabulary),
+                    Ok(ReaderCommand::Stop) | Err(_) => return self.send_checkpoint(),
                 },
                 recv(doorbell) -> _ => {}
                 default(wait) => {}
@@ -137,9 +137,9 @@ impl Reader {
     /// Returns whether the service has just reached the end of a backlog.
     fn step(&mut self, index: usize, now: Timestamp, is_new_second: bool) -> bool {
         let service = &mut self.services[index];
-        let was_behind = service.sight == Sight::CatchingUp;
+        let was_behind = service.sight == LogState::CatchingUp;
         let clock = service.read(now);
-        let is_behind = service.sight == Sight::CatchingUp;
+        let is_behind = service.sight == LogState::CatchingUp;
         while let Some(mut counted) = service.close_next(clock) {
             let window = &mut counted.window;
             if !counted.amendment {
@@ -156,10 +156,10 @@ impl Reader {
                 let sight = if is_live {
                     service.sight
                 } else {
-                    Sight::CatchingUp
+                    LogState::CatchingUp
                 };
                 self.events
-                    .send(Event::Window {
+                    .send(ForecastEvent::Window {
                         service: index,
                         counted,
                         sight,
@@ -168,22 +168,24 @@ impl Reader {
             }
         }
         if is_behind && is_new_second {
-            self.events.send(Event::CatchingUp { service: index }).ok();
+            self.events
+                .send(ForecastEvent::CatchingUp { service: index })
+                .ok();
         }
         was_behind && !is_behind
     }
 
-    /// Until the pacer wants a poll, a window is due, or CPU must be sampled on the second.
+    /// Until the scheduler wants a poll, a window is due, or CPU must be sampled on the second.
     ///
     /// Quiet logs have no requests to set CPU against, so then it is sampled when a window closes.
     fn next_wait(&mut self, now: Timestamp) -> Duration {
         let tailers = self.services.iter_mut().map(|service| &mut service.tailer);
-        let paced = self.pacer.next_wait(now, tailers);
+        let paced = self.scheduler.next_wait(now, tailers);
         let closes = self
             .services
             .iter()
             .map(|service| service.counter.next_close());
-        let sample = (!self.pacer.is_listening()).then(|| now.floor(1).plus_seconds(1));
+        let sample = (!self.scheduler.is_listening()).then(|| now.floor(1).plus_seconds(1));
         let waits = closes.chain(sample).map(|due| now.until(due));
         waits.fold(paced, Duration::min)
     }

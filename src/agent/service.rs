@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::metrics::ServiceMetrics;
 use crate::config::agent::ServiceConfig;
-use crate::daemon::Trouble;
+use crate::daemon::LogOnce;
 use crate::logs::Cursor;
-use crate::pipeline::{Clock, Counted, Counter, NOTHING_PARSED};
+use crate::pipeline::{Clock, Counted, NOTHING_PARSED, Pipeline};
+use crate::source::tail::{Offsets, Sink, Tailer};
 use crate::store::spool::Position;
-use crate::tail::{Offsets, Sink, Tailer};
 use crate::types::{Flow, Timestamp};
 
 /// Being behind for less than this is a burst, and not yet a backlog.
@@ -19,7 +19,7 @@ const UNPARSED_RUN: u64 = 20;
 
 /// How well the log is known at present.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
+pub enum LogState {
     Live,
     CatchingUp,
     /// Missing, unreadable or not understood.
@@ -30,26 +30,26 @@ pub struct Service {
     pub name: String,
     pub group: String,
     pub tailer: Tailer<Cursor>,
-    pub counter: Counter,
-    pub sight: Sight,
+    pub counter: Pipeline,
+    pub sight: LogState,
     /// The last time that every file had been read to its end.
     caught_up: Option<Timestamp>,
     /// The totals of events and unparsed lines when a line last parsed.
     last_parsed: (u64, u64),
     has_named_format: bool,
-    format: Trouble,
+    format: LogOnce,
     metrics: ServiceMetrics,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedService {
     offsets: Offsets<Cursor>,
     #[serde(with = "serde_bytes")]
     counter: Vec<u8>,
 }
 
 struct Feeder<'a> {
-    counter: &'a mut Counter,
+    counter: &'a mut Pipeline,
     written_at: Option<Timestamp>,
 }
 
@@ -70,9 +70,9 @@ impl Service {
     ) -> Result<Self> {
         let name = &config.name;
         let mut counter =
-            Counter::new(&config.settings()).with_context(|| format!("service {name}"))?;
+            Pipeline::new(&config.settings()).with_context(|| format!("service {name}"))?;
         let mut restore = |bytes: Vec<u8>| {
-            let saved: Saved = rmp_serde::from_slice(&bytes)?;
+            let saved: SavedService = rmp_serde::from_slice(&bytes)?;
             counter.restore(&saved.counter)?;
             anyhow::Ok(saved.offsets)
         };
@@ -86,11 +86,11 @@ impl Service {
             tailer: Tailer::open(&config.logs, offsets, from_start)
                 .with_context(|| format!("`logs` of service {name}"))?,
             counter,
-            sight: Sight::CatchingUp,
+            sight: LogState::CatchingUp,
             caught_up: None,
             last_parsed: (0, 0),
             has_named_format: false,
-            format: Trouble::default(),
+            format: LogOnce::default(),
             metrics,
         })
     }
@@ -113,9 +113,9 @@ impl Service {
         }
         let (sight, clock) = match progress.caught_up {
             false if is_current => (self.sight, Clock::Backlog),
-            false => (Sight::CatchingUp, Clock::Backlog),
-            true if progress.readable && is_understood => (Sight::Live, Clock::Live(now)),
-            true => (Sight::Blind, Clock::Blind(now)),
+            false => (LogState::CatchingUp, Clock::Backlog),
+            true if progress.readable && is_understood => (LogState::Live, Clock::Live(now)),
+            true => (LogState::Blind, Clock::Blind(now)),
         };
         self.sight = sight;
         clock
@@ -151,7 +151,7 @@ impl Service {
     }
 
     pub fn position(&self) -> Position {
-        let saved = Saved {
+        let saved = SavedService {
             offsets: self.tailer.offsets(),
             counter: self.counter.save(),
         };

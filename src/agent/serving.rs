@@ -3,12 +3,13 @@
 use anyhow::Result;
 use futures_util::future::{OptionFuture, try_join};
 
-use crate::config::Places;
+use crate::config::Endpoints;
+use crate::metrics::Metrics;
+use crate::publish::Hub;
 use crate::rpc::listener::Listener;
 use crate::rpc::tls::Audience;
-use crate::rpc::{Address, Hub, server};
+use crate::rpc::{Address, server};
 use crate::web::Server;
-use crate::web::metrics::Metrics;
 
 const GRPC_PORT: u16 = 7452;
 const HTTP_PORT: u16 = 7453;
@@ -20,17 +21,17 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    pub async fn bind(places: &Places) -> Result<Self> {
+    pub async fn bind(places: &Endpoints) -> Result<Self> {
         Self::bind_with(places, Some(GRPC_PORT), Some(HTTP_PORT)).await
     }
 
     /// Only what `places` names, for an agent whose aggregator serves from the same process.
-    pub async fn bind_chosen(places: &Places) -> Result<Self> {
+    pub async fn bind_chosen(places: &Endpoints) -> Result<Self> {
         Self::bind_with(places, None, None).await
     }
 
     async fn bind_with(
-        places: &Places,
+        places: &Endpoints,
         grpc_port: Option<u16>,
         http_port: Option<u16>,
     ) -> Result<Self> {

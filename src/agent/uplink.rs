@@ -9,14 +9,15 @@ use tokio::sync::{oneshot, watch};
 use tonic::transport::Channel;
 use tonic::{Code, Streaming};
 
-use super::keeper::SharedSpool;
+use super::committer::SharedSpool;
 use super::metrics::AgentMetrics;
-use super::models::Models;
-use crate::daemon::{self, Trouble};
+use super::models::ModelFiles;
+use crate::daemon::{self, LogOnce};
+use crate::publish::{Filter, Hub};
 use crate::rpc::client::{Backoff, Remote, refusal};
+use crate::rpc::proto;
 use crate::rpc::proto::fleet_client::FleetClient;
 use crate::rpc::proto::report_request::Message;
-use crate::rpc::{Filter, Hub, proto};
 use crate::store::spool::Spool;
 
 const UPLOAD_BYTES: usize = 256 * 1024;
@@ -39,11 +40,11 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub async fn run(mut self, mut models: Models) {
+    pub async fn run(mut self, mut models: ModelFiles) {
         // Agents with the same list of replicas spread over them.
         fastrand::shuffle(&mut self.remote.addresses);
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
-        let mut trouble = Trouble::default();
+        let mut trouble = LogOnce::default();
         loop {
             let (reporting, left) = oneshot::channel();
             let error = match self.connect(left).await {
@@ -95,7 +96,7 @@ impl Uplink {
 
     async fn send_history(&self, mut client: Client) -> Result<Infallible> {
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
-        let mut trouble = Trouble::default();
+        let mut trouble = LogOnce::default();
         let (mut refusals, mut upload_bytes) = (0, UPLOAD_BYTES);
         let mut stored = None;
         loop {
@@ -174,10 +175,10 @@ impl Uplink {
 async fn follow_assignments(
     mut client: Client,
     mut assignments: Streaming<proto::Assignment>,
-    models: &mut Models,
+    models: &mut ModelFiles,
 ) -> Result<Infallible> {
     let mut backoff = Backoff::up_to(Duration::from_secs(60));
-    let mut trouble = Trouble::default();
+    let mut trouble = LogOnce::default();
     loop {
         tokio::select! {
             assignment = assignments.message() => {
@@ -212,7 +213,7 @@ async fn fetch(client: &mut Client, request: proto::FetchModelRequest) -> Result
     while let Some(chunk) = chunks.message().await.map_err(refusal)? {
         file.extend(chunk.data);
         anyhow::ensure!(
-            file.len() <= crate::models::MAX_MODEL_BYTES,
+            file.len() <= crate::model::MAX_MODEL_BYTES,
             "it is too large"
         );
     }

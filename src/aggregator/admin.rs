@@ -13,7 +13,7 @@ use super::agents::unavailable;
 use super::groups::record::{Group, Stage, Version};
 use super::groups::{self, first_seconds, live_error};
 use crate::daemon;
-use crate::rpc::Filter;
+use crate::publish::Filter;
 use crate::rpc::history::choose_group;
 use crate::rpc::proto::{self, history_server, models_server};
 use crate::rpc::server::Replies;
@@ -298,9 +298,9 @@ fn describe_version(
     }
 }
 
-pub struct Archive(pub Arc<Fleet>);
+pub struct StoreArchive(pub Arc<Fleet>);
 
-impl Archive {
+impl StoreArchive {
     async fn read(
         &self,
         source: &Source,
@@ -333,7 +333,7 @@ impl Archive {
 }
 
 #[tonic::async_trait]
-impl dashboard::Archive for Archive {
+impl dashboard::Archive for StoreArchive {
     async fn windows(&self, source: &Source, from: Timestamp) -> Result<Vec<Window>> {
         self.read(source, Resolution::Windows, from).await
     }

@@ -12,7 +12,7 @@ use crate::rpc::proto;
 use crate::rpc::tls::Peer;
 use crate::store::batch::{Batch, BatchError, MAX_UNPACKED_BYTES};
 use crate::store::block::{Block, unpacked_bound};
-use crate::store::{Parcel, Shipment};
+use crate::store::{CheckedBatch, Upload};
 use crate::types::Source;
 
 const MAX_WINDOW_SECONDS: u32 = 24 * 3600;
@@ -51,7 +51,7 @@ pub async fn store(
     let parcels = parcels.map_err(|error| refuse(&node, &error))?;
 
     let count = parcels.len();
-    let shipment = Shipment {
+    let shipment = Upload {
         node,
         instance,
         arrived,
@@ -78,7 +78,7 @@ fn refuse(node: &str, error: &anyhow::Error) -> Status {
     }
 }
 
-fn unpack(batches: Vec<proto::SealedBatch>) -> Result<Vec<Parcel>> {
+fn unpack(batches: Vec<proto::SealedBatch>) -> Result<Vec<CheckedBatch>> {
     ensure!(
         batches.is_sorted_by(|a, b| a.sequence < b.sequence),
         "the batches are out of order"
@@ -97,7 +97,7 @@ fn unpack(batches: Vec<proto::SealedBatch>) -> Result<Vec<Parcel>> {
 }
 
 /// `None` for an empty batch.
-fn parcel(sealed: proto::SealedBatch, batch: &Batch) -> Result<Option<Parcel>> {
+fn parcel(sealed: proto::SealedBatch, batch: &Batch) -> Result<Option<CheckedBatch>> {
     for (backend, _) in &batch.backends {
         Source::check_name(backend).map_err(|error| anyhow!(error))?;
     }
@@ -122,7 +122,7 @@ fn parcel(sealed: proto::SealedBatch, batch: &Batch) -> Result<Option<Parcel>> {
         .iter()
         .map(|window| u64::from(window.logged_seconds));
     Ok(
-        Block::around(batch, sealed.windows.into()).map(|block| Parcel {
+        Block::around(batch, sealed.windows.into()).map(|block| CheckedBatch {
             sequence: sealed.sequence,
             group: sealed.group,
             service: sealed.service,

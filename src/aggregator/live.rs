@@ -17,7 +17,7 @@ use super::agents::{check_names, note_refusal};
 use super::groups::Plans;
 use super::roster::{Claim, Refusal};
 use crate::daemon;
-use crate::rpc::Filter;
+use crate::publish::Filter;
 use crate::rpc::proto::{self, report_request::Message};
 use crate::rpc::server::Replies;
 use crate::rpc::tls::Peer;

@@ -4,7 +4,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
-use crate::web::metrics::Metrics;
+use crate::metrics::Metrics;
 
 pub struct FleetMetrics {
     pub nodes: Gauge,

@@ -26,17 +26,18 @@ use tokio::sync::watch;
 use tokio::time::{Interval, MissedTickBehavior};
 use tonic::service::Routes;
 
-use crate::config::Places;
+use crate::config::Endpoints;
 use crate::config::aggregator::AggregatorConfig;
 use crate::daemon::{self, StateDir, Watchdog};
 use crate::integrations::keda;
+use crate::metrics::Metrics;
+use crate::publish::{Filter, Hub};
 use crate::rpc::listener::Listener;
 use crate::rpc::tls::{self, Audience};
-use crate::rpc::{Address, Filter, Hub, server};
+use crate::rpc::{Address, server};
 use crate::store::Store;
 use crate::store::sqlite::Sqlite;
 use crate::web;
-use crate::web::metrics::Metrics;
 use metrics::FleetMetrics;
 use problems::Problems;
 use roster::Roster;
@@ -85,7 +86,11 @@ pub struct Aggregator {
 
 impl Aggregator {
     /// Opens the store and binds every listener. `places` override the config's.
-    pub async fn start(config: AggregatorConfig, places: Places, metrics: Metrics) -> Result<Self> {
+    pub async fn start(
+        config: AggregatorConfig,
+        places: Endpoints,
+        metrics: Metrics,
+    ) -> Result<Self> {
         config.check()?;
         let places = places.or(config.places());
         let tls = places.tls.as_deref();
@@ -146,7 +151,7 @@ impl Aggregator {
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         let fleet = &self.fleet;
         let routes = grpc_routes(fleet).await?;
-        let archive = Arc::new(admin::Archive(fleet.clone()));
+        let archive = Arc::new(admin::StoreArchive(fleet.clone()));
         let pages = web::dashboard::routes(fleet.hub.clone(), archive);
         let pages = pages.merge(self.metrics.routes(Some(fleet.hub.clone())));
         tokio::select! {
@@ -222,7 +227,7 @@ fn every(seconds: u64) -> Interval {
 /// Marks silent nodes stale, and publishes the groups' totals.
 async fn keep_hub(fleet: &Fleet) -> Infallible {
     let (mut ticks, mut watchdog) = (every(1), Watchdog::default());
-    let mut totals = totals::Totals::default();
+    let mut totals = totals::GroupTotals::default();
     loop {
         ticks.tick().await;
         watchdog.feed();

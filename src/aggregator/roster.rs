@@ -29,7 +29,7 @@ pub struct Claim<'a> {
 
 pub struct Roster {
     limits: Limits,
-    nodes: HashMap<String, Node>,
+    nodes: HashMap<String, RosterEntry>,
     /// May hold groups that no node is in any more.
     groups: HashSet<String>,
     sessions: u64,
@@ -38,7 +38,7 @@ pub struct Roster {
 }
 
 #[derive(Default)]
-struct Node {
+struct RosterEntry {
     instance: String,
     /// Each service's name and group.
     services: Vec<(String, String)>,
@@ -48,7 +48,7 @@ struct Node {
     heard_until: Timestamp,
 }
 
-impl Node {
+impl RosterEntry {
     fn is_present(&self, now: Timestamp) -> bool {
         self.session.is_some() || now < self.heard_until
     }
@@ -152,7 +152,7 @@ impl Roster {
         Ok(())
     }
 
-    fn admit_node(&mut self, claim: Claim, now: Timestamp) -> Result<&mut Node, Refusal> {
+    fn admit_node(&mut self, claim: Claim, now: Timestamp) -> Result<&mut RosterEntry, Refusal> {
         if !self.nodes.contains_key(claim.node) {
             if self.nodes.len() >= self.limits.nodes {
                 self.retain(|node| node.is_present(now));
@@ -175,7 +175,7 @@ impl Roster {
         std::mem::take(&mut self.has_shrunk)
     }
 
-    fn retain(&mut self, keep: impl Fn(&Node) -> bool) {
+    fn retain(&mut self, keep: impl Fn(&RosterEntry) -> bool) {
         let before = self.nodes.len();
         self.nodes.retain(|_, node| keep(node));
         self.has_shrunk |= self.nodes.len() < before;

@@ -17,9 +17,9 @@ const COSTLIEST: usize = 10;
 
 /// Remembers the totals last published.
 #[derive(Default)]
-pub struct Totals(BTreeMap<String, Prediction>);
+pub struct GroupTotals(BTreeMap<String, Prediction>);
 
-impl Totals {
+impl GroupTotals {
     /// A group with no live node has no new total, so its last one expires and turns stale.
     pub fn changed(&mut self, latest: &[Arc<Prediction>], now: Timestamp) -> Vec<Prediction> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -307,7 +307,7 @@ mod tests {
     }
 
     fn totals(members: impl IntoIterator<Item = Prediction>) -> Vec<Prediction> {
-        Totals::default().changed(&Vec::from_iter(members.into_iter().map(Arc::new)), NOW)
+        GroupTotals::default().changed(&Vec::from_iter(members.into_iter().map(Arc::new)), NOW)
     }
 
     #[test]
@@ -352,7 +352,7 @@ mod tests {
     #[test]
     fn a_total_is_published_only_when_it_changes() {
         let (mut totals, members) = (
-            Totals::default(),
+            GroupTotals::default(),
             [Arc::new(member("a", "web", 1.0, 1.0, 0.1))],
         );
         assert_eq!(totals.changed(&members, NOW).len(), 1);

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::sample::Sample;
-use super::{Finding, Level, advice, permissions};
+use super::sample::LogSample;
+use super::{Finding, Severity, advice, permissions};
 use crate::config::agent::ServiceConfig;
 use crate::logs::{Format, Kind, Parser};
-use crate::pipeline::{Counter, NOTHING_PARSED};
-use crate::tail::{Patterns, Problem};
+use crate::pipeline::{NOTHING_PARSED, Pipeline};
+use crate::source::tail::{FileProblem, Patterns};
 
 /// Above what `flush=1s` and times in whole seconds can add up to.
 const BUFFERED_SECONDS: f64 = 2.5;
@@ -24,19 +24,19 @@ const MANY_ENTRIES: usize = 50;
 struct Log<'a> {
     service: &'a ServiceConfig,
     path: PathBuf,
-    sample: Sample,
+    sample: LogSample,
 }
 
 pub fn examine(services: &[ServiceConfig], patience: Duration) -> Vec<Finding> {
     if services.is_empty() {
         let message = "none was checked: name one, or a config with an [[agent.service]] table";
-        return vec![Finding::new(Level::Warning, "logs", message)];
+        return vec![Finding::new(Severity::Warning, "logs", message)];
     }
     let (mut findings, mut logs) = (Vec::new(), Vec::new());
     for service in services {
         if let Err(error) = open(service, &mut logs, &mut findings) {
             findings.push(Finding::new(
-                Level::Error,
+                Severity::Error,
                 format!("service {}", service.name),
                 error,
             ));
@@ -61,7 +61,7 @@ fn open<'a>(
     logs: &mut Vec<Log<'a>>,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    Counter::new(&service.settings())?;
+    Pipeline::new(&service.settings())?;
     let listing = Patterns::new(&service.logs)?.list();
     findings.extend(listing.problems.iter().map(unreadable));
     anyhow::ensure!(
@@ -70,34 +70,34 @@ fn open<'a>(
     );
     for path in listing.logs() {
         let parser = Parser::new(service.format.as_deref(), service.split_by.as_deref())?;
-        match Sample::read(path, parser) {
+        match LogSample::read(path, parser) {
             Ok(sample) => logs.push(Log {
                 service,
                 path: path.to_owned(),
                 sample,
             }),
-            Err(error) => findings.push(unreadable(&Problem::new(path, &error))),
+            Err(error) => findings.push(unreadable(&FileProblem::new(path, &error))),
         }
     }
     Ok(())
 }
 
-fn unreadable(problem: &Problem) -> Finding {
+fn unreadable(problem: &FileProblem) -> Finding {
     let fix = match problem.kind {
         ErrorKind::PermissionDenied => permissions::fix(&problem.path),
         _ => Vec::new(),
     };
     let message = format!("it cannot be read: {}", problem.reason);
-    Finding::new(Level::Error, problem.path.display(), message).with_fix(fix)
+    Finding::new(Severity::Error, problem.path.display(), message).with_fix(fix)
 }
 
 impl Log<'_> {
-    fn finding(&self, level: Level, message: impl std::fmt::Display) -> Finding {
+    fn finding(&self, level: Severity, message: impl std::fmt::Display) -> Finding {
         Finding::new(level, self.path.display(), message)
     }
 
     fn judge(&self) -> Vec<Finding> {
-        let Sample { format, lines, .. } = &self.sample;
+        let LogSample { format, lines, .. } = &self.sample;
         let mut findings = match format {
             Some(format) if !lines.events.is_empty() && !self.sample.is_gzip => {
                 self.judge_requests(format)
@@ -112,17 +112,17 @@ impl Log<'_> {
         let kind = self.sample.format.as_ref().map(|format| format.kind);
         if self.sample.is_gzip {
             let message = "it is written with gzip, which cannot be followed";
-            self.finding(Level::Error, message)
+            self.finding(Severity::Error, message)
                 .with_fix(advice::flush(&self.path))
         } else if self.sample.lines.unparsed > 0 {
-            self.finding(Level::Error, NOTHING_PARSED)
+            self.finding(Severity::Error, NOTHING_PARSED)
         } else if kind.map_or(self.sample.has_banner, |kind| kind == Kind::MysqlSlow) {
             let message = "it has no statements, as when only slow queries are logged";
-            self.finding(Level::Warning, message)
+            self.finding(Severity::Warning, message)
                 .with_fix(advice::log_every_query())
         } else {
             self.finding(
-                Level::Warning,
+                Severity::Warning,
                 "it is readable but has no lines yet, so check again after a request",
             )
         }
@@ -135,16 +135,16 @@ impl Log<'_> {
         );
         let mut findings = vec![match unparsed * 20 > events + unparsed {
             true => self.finding(
-                Level::Warning,
+                Severity::Warning,
                 format!("{summary}. Check the format (--format, or `format` in the config)"),
             ),
-            false => self.finding(Level::Ok, summary),
+            false => self.finding(Severity::Ok, summary),
         }];
         let notes = format
             .notes
             .iter()
             .filter(|note| !note.contains("no latency"));
-        findings.extend(notes.map(|note| self.finding(Level::Note, note)));
+        findings.extend(notes.map(|note| self.finding(Severity::Note, note)));
         findings.extend(self.missing_latency(format));
         findings.extend(match format.kind {
             Kind::Access => self.buffering(),
@@ -177,7 +177,7 @@ impl Log<'_> {
         };
         Some(
             self.finding(
-                Level::Warning,
+                Severity::Warning,
                 "its format has no latency, so none can be forecast",
             )
             .with_fix(fix),
@@ -193,7 +193,7 @@ impl Log<'_> {
         let message =
             format!("it seems to be buffered: lines reach it up to {delay:.0} s late, {effect}");
         Some(
-            self.finding(Level::Warning, message)
+            self.finding(Severity::Warning, message)
                 .with_fix(advice::flush(&self.path)),
         )
     }
@@ -216,7 +216,7 @@ impl Log<'_> {
             *fastest as f64 / 1e6
         );
         Some(
-            self.finding(Level::Warning, message)
+            self.finding(Severity::Warning, message)
                 .with_fix(advice::log_every_query()),
         )
     }
@@ -229,7 +229,7 @@ fn readable_only_as_root(path: &Path) -> Option<Finding> {
         .then(|| permissions::fix(path));
     let message = "root can read it, but an unprivileged agent must be given access";
     Some(
-        Finding::new(Level::Note, path.display(), message)
+        Finding::new(Severity::Note, path.display(), message)
             .with_fix(fix.filter(|fix| !fix.is_empty())?),
     )
 }

@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::config::{Config, Places};
+use crate::config::{Config, Endpoints};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum Severity {
     Ok,
     Note,
     /// The agent would run, and forecast less or worse than it could.
@@ -29,7 +29,7 @@ pub enum Level {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    pub level: Level,
+    pub level: Severity,
     /// A file, or a part of the config.
     pub subject: String,
     pub message: String,
@@ -38,7 +38,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(level: Level, subject: impl Display, message: impl Display) -> Self {
+    pub fn new(level: Severity, subject: impl Display, message: impl Display) -> Self {
         Self {
             level,
             subject: subject.to_string(),
@@ -53,7 +53,12 @@ impl Finding {
 }
 
 /// `patience` is how long logs that are in use are watched for their next write.
-pub fn examine(config: &Config, places: &Places, sysfs: &Path, patience: Duration) -> Vec<Finding> {
+pub fn examine(
+    config: &Config,
+    places: &Endpoints,
+    sysfs: &Path,
+    patience: Duration,
+) -> Vec<Finding> {
     let mut findings = settings::examine(config, places);
     findings.extend(logs::examine(&config.agent.service, patience));
     findings.push(settings::cpufreq(config, sysfs));

@@ -14,7 +14,7 @@ const SAMPLE_BYTES: u64 = 2 << 20;
 /// also less than any difference between time zones.
 const RECENT_SECONDS: f64 = 600.0;
 
-pub struct Sample {
+pub struct LogSample {
     pub format: Option<Format>,
     pub lines: Lines,
     /// Whether a database wrote the banner with which it opens a log.
@@ -30,7 +30,7 @@ pub struct Sample {
 
 #[derive(Default)]
 pub struct Lines {
-    pub events: Vec<Event>,
+    pub events: Vec<SampledRequest>,
     pub unparsed: usize,
     /// The last word of the last request's line.
     pub last_field: Vec<u8>,
@@ -38,7 +38,7 @@ pub struct Lines {
     starts_midway: bool,
 }
 
-pub struct Event {
+pub struct SampledRequest {
     pub end: Option<Timestamp>,
     pub latency_micros: Option<u64>,
 }
@@ -48,7 +48,7 @@ impl Visitor for Lines {
         if self.starts_midway && self.events.is_empty() {
             self.unparsed = 0;
         }
-        self.events.push(Event {
+        self.events.push(SampledRequest {
             end: request.end,
             latency_micros: request.latency_micros,
         });
@@ -63,7 +63,7 @@ impl Visitor for Lines {
     }
 }
 
-impl Sample {
+impl LogSample {
     pub fn read(path: &Path, mut parser: Parser) -> io::Result<Self> {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;

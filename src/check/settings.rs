@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::Access;
 
-use super::{Finding, Level};
+use super::{Finding, Severity};
 use crate::config::agent::{AgentConfig, ServiceConfig};
 use crate::config::control::Lever;
-use crate::config::{Config, Places};
+use crate::config::{Config, Endpoints};
 use crate::daemon;
 use crate::host::{CpuMeter, Roots};
 use crate::rpc::client::Remote;
 use crate::rpc::{Address, tls};
 
-pub fn examine(config: &Config, places: &Places) -> Vec<Finding> {
+pub fn examine(config: &Config, places: &Endpoints) -> Vec<Finding> {
     let agent = &config.agent;
     let mut outcomes = vec![
         ("config".to_owned(), agent.check()),
@@ -33,17 +33,17 @@ pub fn examine(config: &Config, places: &Places) -> Vec<Finding> {
         outcomes.push(("state".to_owned(), state_directory(places)));
     }
     let as_error = |(subject, outcome): (_, Result<()>)| {
-        Some(Finding::new(Level::Error, subject, outcome.err()?))
+        Some(Finding::new(Severity::Error, subject, outcome.err()?))
     };
     let mut findings: Vec<_> = outcomes.into_iter().filter_map(as_error).collect();
     if findings.is_empty() {
-        findings.push(Finding::new(Level::Ok, "config", "it is valid"));
+        findings.push(Finding::new(Severity::Ok, "config", "it is valid"));
     }
     findings.extend(aggregators(agent, places));
     findings
 }
 
-fn listeners(places: &Places) -> Result<()> {
+fn listeners(places: &Endpoints) -> Result<()> {
     if let Some(directory) = &places.tls {
         tls::client_config(directory)?;
     }
@@ -63,7 +63,7 @@ fn listeners(places: &Places) -> Result<()> {
 }
 
 /// An aggregator accepts the connection of any holder, and only then refuses its reports.
-fn certificate(agent: &AgentConfig, places: &Places) -> Result<()> {
+fn certificate(agent: &AgentConfig, places: &Endpoints) -> Result<()> {
     let is_used = |address| matches!(address, &Address::Tcp(_));
     let directory = places
         .tls
@@ -94,7 +94,7 @@ fn model(service: &ServiceConfig, agent: &AgentConfig) -> Result<()> {
 }
 
 /// Only one that was named is tested, since systemd gives the agent another default than a shell does.
-fn state_directory(places: &Places) -> Result<()> {
+fn state_directory(places: &Endpoints) -> Result<()> {
     let Some(path) = &places.state_dir else {
         return Ok(());
     };
@@ -106,7 +106,7 @@ fn state_directory(places: &Places) -> Result<()> {
     rustix::fs::access(nearest.join("."), Access::WRITE_OK | Access::EXEC_OK).with_context(context)
 }
 
-fn aggregators(agent: &AgentConfig, places: &Places) -> Vec<Finding> {
+fn aggregators(agent: &AgentConfig, places: &Endpoints) -> Vec<Finding> {
     let reach = |address: &Address| {
         let remote = Remote {
             addresses: vec![address.clone()],
@@ -114,11 +114,11 @@ fn aggregators(agent: &AgentConfig, places: &Places) -> Vec<Finding> {
         };
         match daemon::block_on(remote.connect()) {
             Ok(_) => Finding::new(
-                Level::Ok,
+                Severity::Ok,
                 "aggregator",
                 format!("{address} accepts connections"),
             ),
-            Err(error) => Finding::new(Level::Warning, "aggregator", error),
+            Err(error) => Finding::new(Severity::Warning, "aggregator", error),
         }
     };
     agent.aggregators.iter().map(reach).collect()
@@ -127,12 +127,12 @@ fn aggregators(agent: &AgentConfig, places: &Places) -> Vec<Finding> {
 pub fn cpufreq(config: &Config, sysfs: &Path) -> Finding {
     let needs_it = |lever| matches!(lever, &Lever::Frequency | &Lever::EnergyPreference);
     match crate::control::describe_cpufreq(sysfs) {
-        Ok(description) => Finding::new(Level::Ok, "cpufreq", description),
+        Ok(description) => Finding::new(Severity::Ok, "cpufreq", description),
         Err(error) if config.control.levers.iter().any(needs_it) => {
-            Finding::new(Level::Error, "cpufreq", error)
+            Finding::new(Severity::Error, "cpufreq", error)
         }
         Err(error) => Finding::new(
-            Level::Note,
+            Severity::Note,
             "cpufreq",
             format!("only power control needs it, and {error:#}"),
         ),

@@ -5,8 +5,8 @@ use super::service_args::ServiceArgs;
 use crate::agent::Agent;
 use crate::agent::serving::Listeners;
 use crate::daemon::{self, StateDir};
+use crate::metrics::Metrics;
 use crate::rpc::Address;
-use crate::web::metrics::Metrics;
 
 /// Follow this node's logs and publish predictions
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@ use anyhow::Result;
 use super::daemon_args::DaemonArgs;
 use crate::aggregator::{self, Aggregator};
 use crate::daemon;
-use crate::web::metrics::Metrics;
+use crate::metrics::Metrics;
 
 /// Collect a fleet's predictions and history, and train its models
 ///

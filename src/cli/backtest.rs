@@ -11,11 +11,11 @@ use super::output;
 use super::train_args::TrainArgs;
 use super::values;
 use crate::input::csv::infer_capacity;
-use crate::models::Model;
+use crate::model::Model;
 use crate::training::MIN_WINDOWS;
-use crate::training::backtest::{self, Outcome, Plan, Row, mean_coverage, mean_ratio};
+use crate::training::backtest::{self, BacktestPlan, Outcome, ScoreRow, mean_coverage, mean_ratio};
 use crate::types::Quantiles;
-use crate::web::report::backtest::{Report, Table, target_name};
+use crate::web::report::backtest::{BacktestReport, ScoreTable, target_name};
 
 /// About a day of one-second windows. Past this a replay takes long enough to offer a quicker one.
 const MANY_WINDOWS: usize = 100_000;
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
         &args.input.files(),
     )?;
     let mut input = args.input.load()?;
-    let plan = Plan::new(&input.windows, args.split, &args.horizons, args.members)?;
+    let plan = BacktestPlan::new(&input.windows, args.split, &args.horizons, args.members)?;
     hide_the_future(&mut input, &plan);
     if input.windows.len() > MANY_WINDOWS {
         tracing::info!(
@@ -102,12 +102,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut predictions = args
         .predictions
         .as_deref()
-        .map(Output::create)
+        .map(OutputFile::create)
         .transpose()?;
     let mut report = args.report.as_deref().map(|page| {
         (
             page,
-            Report::new(&input.name, input.is_series, &input.windows, &plan),
+            BacktestReport::new(&input.name, input.is_series, &input.windows, &plan),
         )
     });
     if let Some(predictions) = &mut predictions {
@@ -133,7 +133,7 @@ pub fn run(args: Args) -> Result<()> {
         "nothing after {} can be scored: a forecast needs values before and after that time, and horizon 0 needs a log with CPU data or a trained model",
         plan.test_start
     );
-    predictions.map(Output::finish).transpose()?;
+    predictions.map(OutputFile::finish).transpose()?;
     if let Some((page, report)) = report {
         files::write(page, &report.render(&rows, model.as_deref()))?;
     }
@@ -144,7 +144,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-fn hide_the_future(input: &mut Input, plan: &Plan) {
+fn hide_the_future(input: &mut Input, plan: &BacktestPlan) {
     if input.capacity_is_inferred {
         let infer = |highest| infer_capacity(highest, input.is_percent);
         let capacity = backtest::infer_from_the_past(&mut input.windows, plan.model_from, infer);
@@ -171,8 +171,13 @@ fn csv_row(outcome: &Outcome, is_series: bool) -> String {
     format!("{at},{target},{horizon},{model},{p10},{p50},{p90},{actual}")
 }
 
-fn print_json(input: &Input, plan: &Plan, model: Option<&Model>, rows: &[Row]) -> Result<()> {
-    let result = |row: &Row| {
+fn print_json(
+    input: &Input,
+    plan: &BacktestPlan,
+    model: Option<&Model>,
+    rows: &[ScoreRow],
+) -> Result<()> {
+    let result = |row: &ScoreRow| {
         let mut result = json!(row);
         result["target"] = target_name(row.target, input.is_series).into();
         result
@@ -188,14 +193,14 @@ fn print_json(input: &Input, plan: &Plan, model: Option<&Model>, rows: &[Row]) -
     }))
 }
 
-fn print_table(input: &Input, plan: &Plan, rows: &[Row]) -> Result<()> {
+fn print_table(input: &Input, plan: &BacktestPlan, rows: &[ScoreRow]) -> Result<()> {
     let tested = input.windows.len() - plan.split;
     tracing::info!(
         "scored {tested} windows of {} s from {}; a model's column is its MAE over the last value's, so below 1 is better",
         plan.window_seconds,
         plan.test_start
     );
-    let table = Table::new(rows, plan, input.is_series);
+    let table = ScoreTable::new(rows, plan, input.is_series);
     output::table(&table.header(), &table.rows)?;
     if let Some((ratio, coverage)) = mean_ratio(rows).zip(mean_coverage(rows)) {
         tracing::info!(
@@ -207,12 +212,12 @@ fn print_table(input: &Input, plan: &Plan, rows: &[Row]) -> Result<()> {
 }
 
 /// A file whose errors name it.
-struct Output {
+struct OutputFile {
     path: PathBuf,
     file: BufWriter<File>,
 }
 
-impl Output {
+impl OutputFile {
     fn create(path: &Path) -> Result<Self> {
         let file = File::create(path).with_context(|| cannot_write(path))?;
         Ok(Self {

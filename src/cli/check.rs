@@ -9,7 +9,7 @@ use serde_json::json;
 use super::daemon_args::DaemonArgs;
 use super::output;
 use super::service_args::ServiceArgs;
-use crate::check::{self, Finding, Level};
+use crate::check::{self, Finding, Severity};
 use crate::rpc::Address;
 
 /// Test the config, logs and machine that an agent would get, and print the fixes
@@ -47,10 +47,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let as_json = args.json;
     let findings =
-        examine(args).unwrap_or_else(|error| vec![Finding::new(Level::Error, "config", error)]);
+        examine(args).unwrap_or_else(|error| vec![Finding::new(Severity::Error, "config", error)]);
     let errors = findings
         .iter()
-        .filter(|finding| finding.level == Level::Error)
+        .filter(|finding| finding.level == Severity::Error)
         .count();
     let printed = match as_json {
         true => output::json(&json!({"ok": errors == 0, "findings": findings})),
@@ -86,10 +86,10 @@ fn print(findings: &[Finding]) -> io::Result<()> {
     } in findings
     {
         let (label, colour) = match level {
-            Level::Ok => ("ok", AnsiColor::Green),
-            Level::Note => ("note", AnsiColor::Cyan),
-            Level::Warning => ("warning", AnsiColor::Yellow),
-            Level::Error => ("error", AnsiColor::Red),
+            Severity::Ok => ("ok", AnsiColor::Green),
+            Severity::Note => ("note", AnsiColor::Cyan),
+            Severity::Warning => ("warning", AnsiColor::Yellow),
+            Severity::Error => ("error", AnsiColor::Red),
         };
         let style = Style::new().bold().fg_color(Some(colour.into()));
         writeln!(

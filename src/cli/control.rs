@@ -10,11 +10,11 @@ use crate::config::control::{ControlConfig, Lever};
 use crate::control::{self, Controller, Journal};
 use crate::daemon::{self, StateDir};
 use crate::host::Roots;
+use crate::metrics::Metrics;
 use crate::power::Decision;
 use crate::rpc::Address;
 use crate::types::Timestamp;
 use crate::web::Server;
-use crate::web::metrics::Metrics;
 
 /// Set CPU frequency and cores from this node's forecasts
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::config::{Config, Places};
+use crate::config::{Config, Endpoints};
 use crate::rpc::Address;
 
 #[derive(clap::Args)]
@@ -35,8 +35,8 @@ impl DaemonArgs {
         Config::load(self.config.as_deref())
     }
 
-    pub fn places(&self) -> Places {
-        Places {
+    pub fn places(&self) -> Endpoints {
+        Endpoints {
             state_dir: self.state_dir.clone(),
             listen: self.listen.clone(),
             http: self.http.clone(),

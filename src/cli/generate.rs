@@ -9,7 +9,7 @@ use super::log_args::LogArgs;
 use super::{files, output, values};
 use crate::input::logs::read_requests;
 use crate::logs::Kind;
-use crate::models::Preset;
+use crate::model::Preset;
 use crate::workload::fidelity::Likeness;
 use crate::workload::{
     Collector, Event, Fidelity, Learning, MOST_EVENTS, Output, Sampling, Trace, WorkloadModel,
@@ -86,7 +86,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct GenerateReport {
     requests: u64,
     seconds: f64,
     log_requests: usize,
@@ -125,7 +125,7 @@ pub fn run(args: Args) -> Result<()> {
             .and_then(|file| write(events, &mut writer, file))
             .with_context(|| files::cannot_write(path))?,
     };
-    let report = Report {
+    let report = GenerateReport {
         requests,
         seconds,
         log_requests: trace.events.len(),
@@ -231,7 +231,7 @@ fn write(
     Ok((requests, seconds))
 }
 
-impl Report {
+impl GenerateReport {
     fn text(&self) -> String {
         let Self {
             requests,

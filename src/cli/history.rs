@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use super::remote_args::RemoteArgs;
 use crate::daemon;
-use crate::rpc::Filter;
-use crate::rpc::history::History;
+use crate::publish::Filter;
+use crate::rpc::history::RemoteHistory;
 use crate::store::{Resolution, SeriesName};
 use crate::types::{Target, Timestamp, Window};
 
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<()> {
         Resolution::Windows
     };
     daemon::block_on(async {
-        let mut history = History::connect(&remote.into()).await?;
+        let mut history = RemoteHistory::connect(&remote.into()).await?;
         let all = history
             .series(Filter {
                 nodes,
@@ -106,7 +106,7 @@ pub fn run(args: Args) -> Result<()> {
         if all.is_empty() {
             tracing::warn!("the aggregator has no such history");
         }
-        let mut rows = Rows::start(json, backends)?;
+        let mut rows = HistoryWriter::start(json, backends)?;
         let mut damage = Ok(());
         for name in all.iter().map(|series| &series.name) {
             for batch in history.read(name, resolution, range.clone()).await? {
@@ -133,12 +133,12 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
-struct Rows {
+struct HistoryWriter {
     out: BufWriter<io::Stdout>,
     json: bool,
 }
 
-impl Rows {
+impl HistoryWriter {
     fn start(json: bool, backends: bool) -> io::Result<Self> {
         let mut out = BufWriter::new(io::stdout());
         if !json {

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use super::history_args::HistoryArgs;
 use super::log_args::LogArgs;
 use super::output;
-use crate::input::csv::{Series, infer_capacity};
+use crate::input::csv::{CsvSeries, infer_capacity};
 use crate::input::logs::{self, read_logs};
 use crate::input::widen_if_sparse;
 use crate::types::Window;
@@ -179,7 +179,7 @@ impl InputArgs {
         Ok(recording.windows)
     }
 
-    fn read_csv(&self, path: &Path, row_seconds: Option<u32>) -> Result<(Series, f32)> {
+    fn read_csv(&self, path: &Path, row_seconds: Option<u32>) -> Result<(CsvSeries, f32)> {
         let (name, mut bytes) = (path.display(), Vec::new());
         let read = logs::open(path)?
             .take(MAX_CSV_BYTES)
@@ -190,7 +190,7 @@ impl InputArgs {
             "{name}: a CSV file may hold at most {} MiB",
             MAX_CSV_BYTES >> 20
         );
-        let series = Series::parse(
+        let series = CsvSeries::parse(
             &String::from_utf8_lossy(&bytes),
             self.column.as_deref(),
             row_seconds,
@@ -210,7 +210,7 @@ impl InputArgs {
         Ok((series, capacity))
     }
 
-    fn window_for(&self, series: &Series) -> Result<u32> {
+    fn window_for(&self, series: &CsvSeries) -> Result<u32> {
         let step = series.step_seconds;
         let seconds = self.log_args.window.unwrap_or(step);
         // Narrower windows would repeat each value, and flatter every forecast.

@@ -26,7 +26,7 @@ const NAMED_NODES: usize = 3;
   tailcast models rollback fleet.example.org:7450 --tls tls/admin-alice")]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: ModelsCommand,
     /// The group; needed if there are several
     #[arg(long, global = true, value_name = "NAME")]
     group: Option<String>,
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum ModelsCommand {
     /// Show each version, why it was trained, its scores and where it runs
     #[command(after_help = "Example:\n  tailcast models list --json")]
     List(Url),
@@ -107,7 +107,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 async fn call(args: &Args) -> Result<proto::ListModelsReply> {
-    use Action::{List, Pin, Retrain, Rollback, Unpin};
+    use ModelsCommand::{List, Pin, Retrain, Rollback, Unpin};
     let (List(url) | Retrain(url) | Pin { url, .. } | Unpin(url) | Rollback(url)) = &args.action;
     let addresses = match &url.addresses[..] {
         [] => vec![local_socket(args.state_dir.as_deref())?],

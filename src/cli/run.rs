@@ -6,10 +6,10 @@ use super::service_args::ServiceArgs;
 use crate::agent::Agent;
 use crate::agent::serving::Listeners;
 use crate::aggregator::Aggregator;
-use crate::config::{Config, Places};
+use crate::config::{Config, Endpoints};
 use crate::daemon::{self, StateDir};
+use crate::metrics::Metrics;
 use crate::rpc::Address;
-use crate::web::metrics::Metrics;
 
 /// Follow this server's logs, train on them and serve the dashboard, all in one process
 ///
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
 /// the aggregator's address and its own socket.
 pub async fn both(
     mut config: Config,
-    mut places: Places,
+    mut places: Endpoints,
     from_start: bool,
     beside: impl AsyncFnOnce(Address, Address) -> Result<()>,
 ) -> Result<()> {

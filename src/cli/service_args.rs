@@ -8,9 +8,9 @@ use super::log_args::LogArgs;
 use crate::config::agent::AgentConfig;
 use crate::config::agent::ServiceConfig;
 use crate::host::CpuScope;
-use crate::models::Device;
+use crate::nn::Device;
 use crate::rpc::Address;
-use crate::tail::compression;
+use crate::source::tail::compression;
 
 #[derive(clap::Args)]
 pub struct ServiceArgs {

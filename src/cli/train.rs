@@ -8,8 +8,8 @@ use super::files::{check_outputs, replace};
 use super::input_args::{Input, InputArgs};
 use super::output;
 use super::train_args::TrainArgs;
-use crate::models::predictors::TrainedCgp;
-use crate::models::{Model, Validation};
+use crate::model::predictors::TrainedCgp;
+use crate::model::{Model, Validation};
 use crate::training::{NodeHistory, TrainOptions, train};
 use crate::types::{Target, Template};
 
@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<()> {
         tracing::warn!("horizon {horizon} is left out: it is over half as long as the input");
     }
 
-    let report = Report {
+    let report = TrainReport {
         model: &model,
         is_series,
     };
@@ -86,12 +86,12 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-struct Report<'a> {
+struct TrainReport<'a> {
     model: &'a Model,
     is_series: bool,
 }
 
-impl Report<'_> {
+impl TrainReport<'_> {
     fn name(&self, target: Target) -> &'static str {
         if self.is_series {
             "value"

@@ -1,7 +1,8 @@
 //! The flags of every command that trains.
 
 use super::values;
-use crate::models::{Device, Preset};
+use crate::model::Preset;
+use crate::nn::Device;
 use crate::training::TrainOptions;
 
 #[derive(clap::Args, Clone, Debug)]

@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::predictions::{PrintArgs, Printer};
 use super::remote_args::RemoteArgs;
-use crate::daemon::{self, Trouble};
-use crate::rpc::{Filter, client};
+use crate::daemon::{self, LogOnce};
+use crate::publish::Filter;
+use crate::rpc::client;
 use crate::types::Target;
 
 /// How long a daemon that is just starting may take to answer at all.
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
         let mut subscriber = client::subscribe(args.remote.into(), filter);
         let (started, mut has_answered) = (Instant::now(), false);
         let mut has_explained = false;
-        let mut trouble = Trouble::default();
+        let mut trouble = LogOnce::default();
         while !printer.is_done() {
             let received = tokio::select! {
                 received = subscriber.next() => received,

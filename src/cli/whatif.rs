@@ -9,11 +9,11 @@ use super::input_args::{Input, InputArgs};
 use super::train_args::TrainArgs;
 use super::{files, output, values};
 use crate::input::logs::read_requests;
-use crate::models::{Model, Preset};
+use crate::model::{Model, Preset};
 use crate::training::{self, MIN_WINDOWS, NodeHistory, TrainOptions};
 use crate::types::Window;
 use crate::web::report::whatif as report;
-use crate::workload::whatif::{Answer, Boost, Inquiry, Question, chained};
+use crate::workload::whatif::{Answer, Boost, Question, WhatIf, chained};
 use crate::workload::{Collector, Learning, Output, Sampling, WorkloadModel};
 
 /// Ask what more traffic, or another mix, would do to a service
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<()> {
         nodes: args.nodes,
         target_utilisation: args.target_utilisation,
     };
-    let inquiry = Inquiry::new(question, &input.windows)?;
+    let inquiry = WhatIf::new(question, &input.windows)?;
     let model = performance_model(&input.windows, &args.training)?;
     let generated = is_chained
         .then(|| generated_windows(&args, &input.windows))

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::Places;
-use crate::models::{Device, Preset};
+use super::Endpoints;
+use crate::model::Preset;
+use crate::nn::Device;
 use crate::rpc::Address;
 use crate::store::Retention;
 use crate::store::nats_config::NatsConfig;
@@ -30,8 +31,8 @@ pub struct AggregatorConfig {
 }
 
 impl AggregatorConfig {
-    pub fn places(&self) -> Places {
-        Places {
+    pub fn places(&self) -> Endpoints {
+        Endpoints {
             state_dir: self.state_dir.clone(),
             listen: self.listen.clone(),
             http: self.http.clone(),

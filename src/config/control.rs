@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::Places;
+use super::Endpoints;
 use crate::power::PolicySettings;
 use crate::rpc::Address;
 
@@ -45,12 +45,12 @@ impl Default for ControlConfig {
 
 impl ControlConfig {
     /// The state directory is no key, since settings are restored before the config is read.
-    pub fn places(&self) -> Places {
-        Places {
+    pub fn places(&self) -> Endpoints {
+        Endpoints {
             http: self.http.clone(),
             tls: self.tls.clone(),
             token_file: self.token_file.clone(),
-            ..Places::default()
+            ..Endpoints::default()
         }
     }
 }

@@ -44,7 +44,7 @@ fn explain(error: toml::de::Error) -> anyhow::Error {
 
 /// Where a daemon keeps its state and listens, as flags or its table of the config say.
 #[derive(Clone, Debug, Default)]
-pub struct Places {
+pub struct Endpoints {
     pub state_dir: Option<PathBuf>,
     pub listen: Option<Address>,
     pub http: Option<Address>,
@@ -52,7 +52,7 @@ pub struct Places {
     pub token_file: Option<PathBuf>,
 }
 
-impl Places {
+impl Endpoints {
     pub fn or(self, other: Self) -> Self {
         Self {
             state_dir: self.state_dir.or(other.state_dir),

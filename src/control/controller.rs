@@ -8,28 +8,28 @@ use super::custody::Custody;
 use super::journal::Journal;
 use super::levers::Levers;
 use super::metrics::ControlMetrics;
-use super::proc::{Counters, Proc};
+use super::proc::{PressureCounters, Proc};
 use super::rapl::Package;
-use super::sysfs::Tree;
+use super::sysfs::SysfsDirectory;
 use crate::config::control::{ControlConfig, Lever};
 use crate::host::Roots;
-use crate::power::{Decision, Memory, Plan, Policy, Signals, Topology};
+use crate::metrics::Metrics;
+use crate::power::{Decision, Plan, Policy, PolicyState, Signals, Topology};
 use crate::types::{Prediction, Timestamp};
-use crate::web::metrics::Metrics;
 
 /// Long enough for 50 ticks of each CPU.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Controller {
-    sysfs: Tree,
+    sysfs: SysfsDirectory,
     proc: Proc,
     topology: Topology,
     policy: Policy,
-    memory: Memory,
+    memory: PolicyState,
     plan: Plan,
     /// `None` in a dry run.
     custody: Option<Custody>,
-    counters: Counters,
+    counters: PressureCounters,
     busy: Option<f64>,
     pressure: Option<f64>,
     packages: Vec<Package>,
@@ -44,7 +44,7 @@ impl Controller {
         journal: Option<Journal>,
         metrics: &Metrics,
     ) -> Result<Self> {
-        let (sysfs, proc) = (Tree(roots.sys.clone()), Proc(roots.clone()));
+        let (sysfs, proc) = (SysfsDirectory(roots.sys.clone()), Proc(roots.clone()));
         let mut config = config.clone();
         if config.levers.is_empty() && journal.is_none() {
             config.levers = levers_on_offer(&config, &sysfs, &proc);
@@ -169,7 +169,7 @@ impl Controller {
 }
 
 /// What a dry run previews when no lever is chosen.
-fn levers_on_offer(config: &ControlConfig, sysfs: &Tree, proc: &Proc) -> Vec<Lever> {
+fn levers_on_offer(config: &ControlConfig, sysfs: &SysfsDirectory, proc: &Proc) -> Vec<Lever> {
     let is_on_offer = |&(lever, name): &(Lever, &str)| {
         let alone = ControlConfig {
             levers: vec![lever],

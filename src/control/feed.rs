@@ -7,15 +7,15 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream};
 
 use crate::config::control::ControlConfig;
-use crate::daemon::{self, Trouble};
-use crate::rpc::Filter;
+use crate::daemon::{self, LogOnce};
+use crate::publish::Filter;
 use crate::rpc::client::{self, Remote};
 use crate::types::{Prediction, Source};
 
 pub struct Feed {
     stream: LocalBoxStream<'static, Result<Prediction>>,
     latest: BTreeMap<Source, Prediction>,
-    trouble: Trouble,
+    trouble: LogOnce,
 }
 
 impl Feed {
@@ -35,7 +35,7 @@ impl Feed {
         Self {
             stream: stream.boxed_local(),
             latest: BTreeMap::new(),
-            trouble: Trouble::default(),
+            trouble: LogOnce::default(),
         }
     }
 

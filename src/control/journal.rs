@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::proc::Proc;
-use super::sysfs::{Sysfs, Tree};
+use super::sysfs::{Sysfs, SysfsDirectory};
 use crate::daemon::StateDir;
 use crate::host::Roots;
 
@@ -23,7 +23,7 @@ pub struct Original {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct OriginalSettings {
     version: u32,
     boot_id: String,
     sysfs_root: PathBuf,
@@ -32,7 +32,7 @@ struct Record {
 }
 
 #[derive(Deserialize)]
-struct Header {
+struct JournalHeader {
     version: u32,
 }
 
@@ -51,7 +51,7 @@ impl Journal {
             path: state_dir.join(FILE_NAME),
             boot_id: Proc(roots.clone()).boot_id()?,
         };
-        let restored = journal.restore(&Tree(roots.sys.clone()))?;
+        let restored = journal.restore(&SysfsDirectory(roots.sys.clone()))?;
         if restored > 0 {
             tracing::info!(
                 "restored {restored} of the settings that an earlier controller changed"
@@ -61,7 +61,7 @@ impl Journal {
     }
 
     pub(super) fn save(&self, sysfs: &dyn Sysfs, settings: Vec<Original>) -> Result<()> {
-        let record = Record {
+        let record = OriginalSettings {
             version: VERSION,
             boot_id: self.boot_id.clone(),
             sysfs_root: sysfs.root().to_owned(),
@@ -102,12 +102,12 @@ impl Journal {
         Ok(restored)
     }
 
-    fn load(&self) -> Result<Option<Record>> {
+    fn load(&self) -> Result<Option<OriginalSettings>> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
         };
-        let Header { version } = serde_json::from_slice(&bytes)?;
+        let JournalHeader { version } = serde_json::from_slice(&bytes)?;
         ensure!(
             version == VERSION,
             "it has format {version}, and this tailcast reads {VERSION}"

@@ -6,8 +6,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
+use crate::metrics::Metrics;
 use crate::power::Decision;
-use crate::web::metrics::Metrics;
 
 pub struct ControlMetrics {
     decisions: Family<[(&'static str, &'static str); 1], Counter>,

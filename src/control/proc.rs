@@ -13,7 +13,7 @@ use crate::power::CpuSet;
 pub struct Proc(pub Roots);
 
 /// Counters whose growth tells how hard the serving CPUs work.
-pub struct Counters {
+pub struct PressureCounters {
     pub at: Instant,
     /// By CPU: ticks without work, and all ticks.
     ticks: Vec<(u32, u64, u64)>,
@@ -21,7 +21,7 @@ pub struct Counters {
     stall_seconds: Option<f64>,
 }
 
-impl Counters {
+impl PressureCounters {
     /// The share of time since `earlier` for which these CPUs had work.
     pub fn busy(&self, earlier: &Self, cpus: &CpuSet) -> Option<f64> {
         let (mut idle, mut all) = (0, 0);
@@ -56,8 +56,8 @@ impl Proc {
         Ok(self.read("sys/kernel/random/boot_id")?.trim().to_owned())
     }
 
-    pub fn counters(&self, at: Instant) -> Result<Counters> {
-        Ok(Counters {
+    pub fn counters(&self, at: Instant) -> Result<PressureCounters> {
+        Ok(PressureCounters {
             at,
             ticks: self.read("stat")?.lines().filter_map(cpu_ticks).collect(),
             stall_seconds: cpu_stall_seconds(&self.0).ok(),

@@ -20,9 +20,9 @@ pub trait Sysfs {
 }
 
 /// `/sys`, or a copy of it.
-pub struct Tree(pub PathBuf);
+pub struct SysfsDirectory(pub PathBuf);
 
-impl Sysfs for Tree {
+impl Sysfs for SysfsDirectory {
     fn root(&self) -> &Path {
         &self.0
     }

@@ -82,9 +82,9 @@ impl Watchdog {
 
 /// Logs a lasting trouble once, and its end, however often the work is retried.
 #[derive(Default)]
-pub struct Trouble(Option<String>);
+pub struct LogOnce(Option<String>);
 
-impl Trouble {
+impl LogOnce {
     pub fn report(&mut self, message: String) {
         if self.0.as_ref() != Some(&message) {
             tracing::warn!("{message}");

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::member::{Ballot, MEMBERS, Member, quantiles};
-use crate::models::online::Reading;
-use crate::models::online::numbers::{TINY, approach, pace};
+use super::member::{MEMBERS, Member, MemberForecasts, quantiles};
+use crate::forecast::online::Reading;
+use crate::stats::fast::{TINY, ewma_rate, ewma_update};
 use crate::types::Quantiles;
 
 const SHARES: [f32; 3] = [0.1, 0.5, 0.9];
@@ -36,13 +36,13 @@ pub struct Ensemble {
 #[derive(Clone, Serialize, Deserialize)]
 struct Mix {
     weights: [f32; MEMBERS],
-    usual_slope: f32,
+    usual_gradient: f32,
 }
 
 /// A forecast, with what is needed to learn from its outcome.
 #[derive(Clone)]
-pub struct Issued {
-    pub ballot: Ballot,
+pub struct Combined {
+    pub members: MemberForecasts,
     mixed: [f32; 3],
     /// What members with no interval were given below and above their median.
     borrowed: [f32; 2],
@@ -50,15 +50,15 @@ pub struct Issued {
     peak: f32,
 }
 
-impl Issued {
+impl Combined {
     pub fn quantiles(&self) -> Quantiles {
         quantiles(self.calibrated)
     }
 
     /// How much further from the outcome the members' median was than the last value.
     pub(super) fn regret(&self, actual: f32) -> f32 {
-        let miss = |value: f32| (value - actual.min(self.ballot.ceiling)).abs();
-        miss(self.mixed[1]) - miss(self.ballot.last)
+        let miss = |value: f32| (value - actual.min(self.members.ceiling)).abs();
+        miss(self.mixed[1]) - miss(self.members.last)
     }
 
     pub fn peak(&self) -> f64 {
@@ -70,7 +70,7 @@ impl Ensemble {
     pub fn new(horizon_steps: u32) -> Self {
         let mix = Mix {
             weights: Member::ALL.map(Member::first_weight),
-            usual_slope: 0.0,
+            usual_gradient: 0.0,
         };
         Self {
             horizon: horizon_steps as f32,
@@ -98,24 +98,24 @@ impl Ensemble {
         }
     }
 
-    /// The result is ordered, and between zero and the ballot's ceiling.
-    pub fn issue(&self, ballot: Ballot) -> Issued {
+    /// The result is ordered, and between zero and the members's ceiling.
+    pub fn issue(&self, members: MemberForecasts) -> Combined {
         let error = if self.outcomes > 0 {
             self.error
         } else {
-            ballot.unit
+            members.unit
         };
         let borrowed = self.reach.map(|reach| reach * error);
         let mixed =
-            [0, 1, 2].map(|at| self.mixes[at].mix(&votes(&ballot, borrowed, at), ballot.last));
-        let [low, median, high] = mixed.map(|value| value.clamp(0.0, ballot.ceiling));
+            [0, 1, 2].map(|at| self.mixes[at].mix(&votes(&members, borrowed, at), members.last));
+        let [low, median, high] = mixed.map(|value| value.clamp(0.0, members.ceiling));
 
         // After a sudden shift the members expect the old level back, and a far horizon's outcomes
         // come too late to correct them. The nearest horizon shows it at once.
         let doubt =
-            (ballot.regret / (ballot.unit + TINY) - DOUBT.start) / (DOUBT.end - DOUBT.start);
+            (members.regret / (members.unit + TINY) - DOUBT.start) / (DOUBT.end - DOUBT.start);
         let median =
-            (median + doubt.clamp(0.0, 1.0) * (ballot.last - median)).clamp(0.0, ballot.ceiling);
+            (median + doubt.clamp(0.0, 1.0) * (members.last - median)).clamp(0.0, members.ceiling);
 
         // Until outcomes show otherwise, errors are taken to grow with the horizon.
         let untested = self.horizon / (self.horizon + self.outcomes as f32);
@@ -124,55 +124,55 @@ impl Ensemble {
         let above = caution * self.stretch[1] * (high - median).max(0.0);
         let (mut low, mut high) = (
             (median - below).max(0.0),
-            (median + above).min(ballot.ceiling),
+            (median + above).min(members.ceiling),
         );
         // A value that repeats, such as no errors, is too likely to be left just outside.
-        if ballot.repeats && (median - ballot.last).abs() <= ballot.unit {
-            (low, high) = (low.min(ballot.last), high.max(ballot.last));
+        if members.repeats && (median - members.last).abs() <= members.unit {
+            (low, high) = (low.min(members.last), high.max(members.last));
         }
-        let headroom = ballot
+        let headroom = members
             .headroom
             .map_or(2.0 * above, |headroom| caution * headroom);
-        let peak = ballot.burst + high.max(median + self.peak_stretch * headroom);
-        Issued {
-            ballot,
+        let peak = members.burst + high.max(median + self.peak_stretch * headroom);
+        Combined {
+            members,
             mixed,
             borrowed,
             calibrated: [low, median, high],
-            peak: peak.min(ballot.ceiling),
+            peak: peak.min(members.ceiling),
         }
     }
 
-    pub fn learn(&mut self, issued: &Issued, outcome: Reading) {
-        let ceiling = issued.ballot.ceiling;
+    pub fn learn(&mut self, combined: &Combined, outcome: Reading) {
+        let ceiling = combined.members.ceiling;
         let actual = outcome.value.min(ceiling);
         self.outcomes = self.outcomes.saturating_add(1);
         // Misses come in runs as long as the horizon, and each run should count as few.
         let damping = (6.0 / self.horizon).sqrt().min(1.0);
-        let boldness = damping * (0.5 / (self.outcomes as f32 + 100.0).sqrt()).max(0.01);
+        let learning_rate = damping * (0.5 / (self.outcomes as f32 + 100.0).sqrt()).max(0.01);
         for (at, mix) in self.mixes.iter_mut().enumerate() {
-            let votes = votes(&issued.ballot, issued.borrowed, at);
+            let votes = votes(&combined.members, combined.borrowed, at);
             mix.learn(
                 &votes,
-                issued.mixed[at],
+                combined.mixed[at],
                 actual,
                 SHARES[at],
                 self.outcomes,
-                boldness,
+                learning_rate,
             );
         }
-        let [low, median, high] = issued.calibrated;
-        approach(
+        let [low, median, high] = combined.calibrated;
+        ewma_update(
             &mut self.error,
             (actual - median).abs(),
-            pace(self.outcomes, 0.08),
+            ewma_rate(self.outcomes, 0.08),
         );
-        if issued.ballot.unit == 0.0 {
+        if combined.members.unit == 0.0 {
             return;
         }
 
         let rate = |least: f32| damping * (0.5 / (self.outcomes as f32).sqrt()).max(least);
-        let [below, above] = issued.borrowed;
+        let [below, above] = combined.borrowed;
         adjust(
             &mut self.reach[0],
             actual < median - below,
@@ -201,7 +201,7 @@ impl Ensemble {
             rate(0.006),
             0.3..3.0,
         );
-        let passed = outcome.peak.min(ceiling) > issued.peak;
+        let passed = outcome.peak.min(ceiling) > combined.peak;
         adjust(
             &mut self.peak_stretch,
             passed,
@@ -218,14 +218,14 @@ fn adjust(width: &mut f32, missed: bool, allowed: f32, rate: f32, range: Range<f
 }
 
 /// Each member's value for one of the three quantiles.
-fn votes(ballot: &Ballot, [below, above]: [f32; 2], at: usize) -> [Option<f32>; MEMBERS] {
+fn votes(members: &MemberForecasts, [below, above]: [f32; 2], at: usize) -> [Option<f32>; MEMBERS] {
     Member::ALL.map(|member| {
         let offset = if member.is_point() {
             [-below, 0.0, above][at]
         } else {
             0.0
         };
-        Some((ballot.votes[member as usize]?[at] + offset).clamp(0.0, ballot.ceiling))
+        Some((members.votes[member as usize]?[at] + offset).clamp(0.0, members.ceiling))
     })
 }
 
@@ -249,7 +249,7 @@ impl Mix {
         actual: f32,
         share: f32,
         outcomes: u32,
-        boldness: f32,
+        learning_rate: f32,
     ) {
         // An exact hit is the best there is, which matters where values repeat.
         let side = if mixed == actual {
@@ -260,12 +260,12 @@ impl Mix {
         let slopes = votes.map(|vote| vote.map_or(0.0, |vote| side * (vote - mixed)));
         let size: f32 = slopes.iter().map(|slope| slope.abs()).sum();
         let voters = votes.iter().flatten().count().max(1);
-        approach(
-            &mut self.usual_slope,
+        ewma_update(
+            &mut self.usual_gradient,
             size / voters as f32,
-            pace(outcomes, 0.005),
+            ewma_rate(outcomes, 0.005),
         );
-        let rate = boldness / (self.usual_slope + TINY);
+        let rate = learning_rate / (self.usual_gradient + TINY);
 
         // The voters share out the weight that they had; an absent member's is kept for it.
         let cast = |weights: &[f32; MEMBERS]| {

@@ -1,7 +1,7 @@
 //! The members of the ensemble, and what they say.
 
-use crate::models::Network;
-use crate::models::online::Opinions;
+use crate::forecast::online::OnlineForecasts;
+use crate::model::Network;
 use crate::types::Quantiles;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +69,7 @@ impl Member {
 
 /// Every member's quantiles for one target and horizon.
 #[derive(Clone, Copy)]
-pub struct Ballot {
+pub struct MemberForecasts {
     pub(super) votes: [Option<[f32; 3]>; MEMBERS],
     pub(super) last: f32,
     pub(super) repeats: bool,
@@ -81,10 +81,10 @@ pub struct Ballot {
     pub(super) ceiling: f32,
 }
 
-impl Ballot {
+impl MemberForecasts {
     /// A vote that is not finite is left out, and the others are brought into range.
     pub(super) fn new(
-        online: &Opinions,
+        online: &OnlineForecasts,
         trained: impl Fn(Network) -> Option<Quantiles>,
         ceiling: f32,
         regret: f32,

@@ -5,6 +5,7 @@
 
 mod ensemble;
 mod member;
+pub mod online;
 mod pending;
 mod rollups;
 mod scale;
@@ -20,16 +21,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::ensemble::{Ensemble, Issued};
-pub use self::member::{Ballot, Member};
+pub use self::ensemble::{Combined, Ensemble};
+pub use self::member::{Member, MemberForecasts};
 use self::rollups::Rollups;
 pub use self::rollups::roll_up;
 pub use self::scale::reading;
-use self::scale::{Effort, Scale};
+use self::scale::{Effort, TimeScale};
 pub use self::state::RestoreError;
-use self::trained::{Trained, estimates};
-use crate::models::online::costs::OnlineCosts;
-use crate::models::{Model, Runner};
+use self::trained::{ActiveModel, estimates};
+use crate::costs::online::OnlineCosts;
+use crate::model::{Model, Runner};
 use crate::types::{Forecast, Outlook, Quantiles, Target, TemplateCost, Timestamp, Window};
 
 /// How far ahead an agent forecasts, in seconds. Each is rounded up to whole windows.
@@ -55,7 +56,7 @@ const UNEXPLAINED_WINDOWS: f64 = 15.0;
 /// Forecasts one service's targets. It reads no clock, so a replay gives what a live run gave.
 pub struct Forecaster {
     learned: Learned,
-    trained: Option<Trained>,
+    trained: Option<ActiveModel>,
     /// The latest windows, with no gap between them.
     recent: VecDeque<Window>,
 }
@@ -63,7 +64,7 @@ pub struct Forecaster {
 /// The part that is saved.
 #[derive(Serialize, Deserialize)]
 struct Learned {
-    windows: Scale,
+    windows: TimeScale,
     rollups: Option<Rollups>,
     costs: Option<OnlineCosts>,
     unexplained_cpu: Option<f64>,
@@ -104,7 +105,7 @@ impl Forecaster {
                 .collect()
         };
         Self::starting_with(Learned {
-            windows: Scale::new(
+            windows: TimeScale::new(
                 window_seconds,
                 in_steps(&near, window_seconds),
                 Effort::Full,
@@ -122,7 +123,7 @@ impl Forecaster {
             .filter(|&seconds| seconds <= ROLLUP_SECONDS);
         let steps = near.map(|seconds| seconds.div_ceil(window_seconds));
         Self::starting_with(Learned {
-            windows: Scale::new(window_seconds, steps.collect(), Effort::Light),
+            windows: TimeScale::new(window_seconds, steps.collect(), Effort::Light),
             rollups: None,
             costs: None,
             unexplained_cpu: None,
@@ -146,7 +147,7 @@ impl Forecaster {
                     .model()
                     .is_some_and(|old| old.version() == model.version()) => {}
             Some(model) => {
-                self.trained = Some(Trained::new(self.caught_up(Runner::new(model))));
+                self.trained = Some(ActiveModel::new(self.caught_up(Runner::new(model))));
                 self.learned.windows.welcome_model();
             }
         }
@@ -218,15 +219,16 @@ impl Forecaster {
     }
 
     /// What each member said for a forecast in the latest outlook.
-    pub fn ballot(&self, forecast: &Forecast) -> Option<&Ballot> {
+    pub fn members(&self, forecast: &Forecast) -> Option<&MemberForecasts> {
         let width = predicted_seconds(self.learned.windows.seconds, forecast.horizon_seconds);
         let scale = match &self.learned.rollups {
             Some(rollups) if width == ROLLUP_SECONDS => &rollups.scale,
             _ => &self.learned.windows,
         };
         let mut lanes = scale.lanes(forecast.target);
-        let (_, issued) = lanes.find(|(lane, _)| lane.steps == forecast.horizon_seconds / width)?;
-        Some(&issued.ballot)
+        let (_, combined) =
+            lanes.find(|(lane, _)| lane.steps == forecast.horizon_seconds / width)?;
+        Some(&combined.members)
     }
 
     fn remember(&mut self, window: &Window) {
@@ -310,9 +312,9 @@ impl Forecaster {
         let ceiling = f64::from(self.learned.windows.ceiling(target));
         // Whatever may come soon may also come within a longer time.
         let mut peak = 0.0f64;
-        for (horizon_seconds, scale, (lane, issued)) in lanes {
-            peak = peak.max(issued.peak()).min(ceiling);
-            let Quantiles { p10, p50, p90 } = issued.quantiles();
+        for (horizon_seconds, scale, (lane, combined)) in lanes {
+            peak = peak.max(combined.peak()).min(ceiling);
+            let Quantiles { p10, p50, p90 } = combined.quantiles();
             let [p10, p50, p90] = [p10, p50, p90].map(|value| value.min(ceiling));
             outlook.forecasts.push(Forecast {
                 target,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::models::online::Reading;
+use crate::forecast::online::Reading;
 
 /// One horizon's forecasts, oldest first, each with its due step and the highest value since it was made.
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ROLLUP_SECONDS;
-use super::scale::{Effort, Scale};
+use super::scale::{Effort, TimeScale};
 use crate::types::{Template, TemplateCount, Timestamp, Window};
 
 /// Fewer minutes say nothing of how a minute differs from the next.
@@ -11,7 +11,7 @@ const FEWEST_ROLLUPS: u32 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Rollups {
-    pub scale: Scale,
+    pub scale: TimeScale,
     open: Option<Window>,
 }
 
@@ -19,7 +19,7 @@ impl Rollups {
     /// `horizons` are in minutes.
     pub fn new(horizons: Vec<u32>) -> Self {
         Self {
-            scale: Scale::new(ROLLUP_SECONDS, horizons, Effort::Full),
+            scale: TimeScale::new(ROLLUP_SECONDS, horizons, Effort::Full),
             open: None,
         }
     }
@@ -35,7 +35,7 @@ impl Rollups {
     }
 
     /// The scale, if its forecasts were made within the last minute.
-    pub fn current(&self, now: Timestamp) -> Option<&Scale> {
+    pub fn current(&self, now: Timestamp) -> Option<&TimeScale> {
         let age = now.seconds_since(self.scale.latest?);
         let fresh = (0.0..f64::from(2 * ROLLUP_SECONDS)).contains(&age);
         (fresh && self.scale.known >= FEWEST_ROLLUPS).then_some(&self.scale)

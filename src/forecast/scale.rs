@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::LARGEST;
-use super::ensemble::Issued;
+use super::ensemble::Combined;
 use super::track::{Lane, Observation, Track};
-use crate::models::Runner;
-use crate::models::online::{Reading, Size};
+use crate::forecast::online::{MemoryBudget, Reading};
+use crate::model::Runner;
 use crate::types::{ByTarget, Target, Timestamp, Window};
 
 /// After a longer gap than this, in steps, the levels are stale and must warm up again.
@@ -19,7 +19,7 @@ pub enum Effort {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Scale {
+pub struct TimeScale {
     pub seconds: u32,
     horizons: Vec<u32>,
     effort: Effort,
@@ -32,7 +32,7 @@ pub struct Scale {
     tracks: ByTarget<Option<Track>>,
 }
 
-impl Scale {
+impl TimeScale {
     /// `horizons` are in steps, in any order.
     pub fn new(seconds: u32, mut horizons: Vec<u32>, effort: Effort) -> Self {
         horizons.sort_unstable();
@@ -98,7 +98,7 @@ impl Scale {
     }
 
     /// A target's horizons that have a forecast now, nearest first.
-    pub fn lanes(&self, target: Target) -> impl Iterator<Item = (&Lane, &Issued)> {
+    pub fn lanes(&self, target: Target) -> impl Iterator<Item = (&Lane, &Combined)> {
         let lanes = self.tracks[target].iter().flat_map(|track| &track.lanes);
         lanes.filter_map(|lane| Some((lane, lane.latest.as_ref()?)))
     }
@@ -106,7 +106,7 @@ impl Scale {
     /// Up to `count` of a target's values, oldest first, that end `lag` steps ago.
     pub fn values(&self, target: Target, lag: usize, count: usize) -> &[f32] {
         let track = self.tracks[target].as_ref();
-        track.map_or(&[], |track| track.panel.values(lag, count))
+        track.map_or(&[], |track| track.online.values(lag, count))
     }
 
     pub fn ceiling(&self, target: Target) -> f32 {
@@ -137,21 +137,21 @@ impl Scale {
     }
 
     /// CPU and request rate are what controllers act on, so they get most of the memory.
-    fn size(&self, target: Target) -> Size {
+    fn size(&self, target: Target) -> MemoryBudget {
         let week = 7 * 86_400 / self.seconds as usize;
-        let (history, reach, lessons) = match (self.effort, target) {
+        let (history, reach, examples) = match (self.effort, target) {
             (Effort::Light, _) => (64, 64, 0),
             (_, Target::Cpu) => (20_480, 2_048, 2_048),
             (_, Target::Requests) => (20_480, 2_048, 1_024),
             _ if week < 10_240 => (10_240, 512, 0),
             _ => (2_048, 512, 0),
         };
-        Size {
+        MemoryBudget {
             history,
             reach,
             // An error rate is mostly zero, which leaves a regression little but outliers to fit.
             has_regression: self.effort == Effort::Full && target != Target::ErrorRate,
-            lessons,
+            examples,
         }
     }
 }

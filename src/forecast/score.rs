@@ -2,28 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::models::online::numbers::{approach, pace};
+use crate::stats::fast::{ewma_rate, ewma_update};
 use crate::types::{Quantiles, Score, Target};
 
 /// Scores are means over about this many outcomes.
 pub const MEMORY_STEPS: f32 = 600.0;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RunningScore {
     outcomes: u32,
     error: f32,
     last_value_error: f32,
     coverage: f32,
 }
 
-impl Tally {
+impl RunningScore {
     pub fn add(&mut self, forecast: Quantiles, last: f32, actual: f32) {
         self.outcomes = self.outcomes.saturating_add(1);
-        let rate = pace(self.outcomes, MEMORY_STEPS.recip());
+        let rate = ewma_rate(self.outcomes, MEMORY_STEPS.recip());
         let inside = (forecast.p10..=forecast.p90).contains(&actual.into());
-        approach(&mut self.error, (forecast.p50 as f32 - actual).abs(), rate);
-        approach(&mut self.last_value_error, (last - actual).abs(), rate);
-        approach(&mut self.coverage, inside.into(), rate);
+        ewma_update(&mut self.error, (forecast.p50 as f32 - actual).abs(), rate);
+        ewma_update(&mut self.last_value_error, (last - actual).abs(), rate);
+        ewma_update(&mut self.coverage, inside.into(), rate);
     }
 
     /// The error over the last value's; `None` while that has made none.

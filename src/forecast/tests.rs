@@ -220,8 +220,8 @@ fn a_model_that_arrives_late_says_what_it_would_have_said_from_the_start() {
         run(&mut forecaster, &windows[..arrival]);
         forecaster.set_model(Some(model.clone()));
         let outlook = run(&mut forecaster, &windows[arrival..]).pop().unwrap();
-        let ballot = forecaster.ballot(&outlook.forecasts[0]).unwrap();
-        [Member::Lstm, Member::Cgp].map(|member| ballot.vote(member).unwrap())
+        let members = forecaster.members(&outlook.forecasts[0]).unwrap();
+        [Member::Lstm, Member::Cgp].map(|member| members.vote(member).unwrap())
     });
     assert_eq!(early, late);
 }

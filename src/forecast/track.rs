@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ensemble::{Ensemble, Issued};
-use super::member::{Ballot, Member};
+use super::ensemble::{Combined, Ensemble};
+use super::member::{Member, MemberForecasts};
 use super::pending::Pending;
-use super::score::Tally;
-use crate::models::Network;
-use crate::models::online::numbers::flushed;
-use crate::models::online::{Case, DRIVERS, Panel, Reading, Size};
+use super::score::RunningScore;
+use crate::forecast::online::{DRIVERS, MemoryBudget, OnlineForecasters, PendingExample, Reading};
+use crate::model::Network;
+use crate::stats::fast::flushed;
 use crate::types::Quantiles;
 
 /// A target that has been missing for more steps than this gets no forecast.
@@ -26,7 +26,7 @@ pub struct Observation {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Track {
-    pub panel: Panel,
+    pub online: OnlineForecasters,
     pub lanes: Vec<Lane>,
     step: i64,
     missing_steps: u64,
@@ -40,28 +40,28 @@ pub struct Track {
 pub struct Lane {
     pub steps: u32,
     ensemble: Ensemble,
-    pub tally: Tally,
+    pub tally: RunningScore,
     /// The same for the LSTM alone, since its model arrived.
     #[serde(skip)]
-    pub lstm_tally: Tally,
+    pub lstm_tally: RunningScore,
     #[serde(skip)]
-    pending: Pending<(Issued, Case)>,
+    pending: Pending<(Combined, PendingExample)>,
     #[serde(skip)]
-    pub latest: Option<Issued>,
+    pub latest: Option<Combined>,
 }
 
 impl Track {
-    pub fn new(step_seconds: u32, horizons: &[u32], size: Size) -> Self {
+    pub fn new(step_seconds: u32, horizons: &[u32], size: MemoryBudget) -> Self {
         let lane = |&steps: &u32| Lane {
             steps,
             ensemble: Ensemble::new(steps),
-            tally: Tally::default(),
-            lstm_tally: Tally::default(),
+            tally: RunningScore::default(),
+            lstm_tally: RunningScore::default(),
             pending: Pending::default(),
             latest: None,
         };
         Self {
-            panel: Panel::new(step_seconds, horizons, size),
+            online: OnlineForecasters::new(step_seconds, horizons, size),
             lanes: horizons.iter().map(lane).collect(),
             step: 0,
             missing_steps: 0,
@@ -73,7 +73,7 @@ impl Track {
     pub fn welcome_model(&mut self) {
         for lane in &mut self.lanes {
             lane.ensemble.welcome_model();
-            lane.lstm_tally = Tally::default();
+            lane.lstm_tally = RunningScore::default();
         }
     }
 
@@ -81,7 +81,7 @@ impl Track {
     pub fn skip(&mut self, steps: u64) {
         self.step = self.step.saturating_add_unsigned(steps);
         self.missing_steps = self.missing_steps.saturating_add(steps);
-        self.panel.skip(steps);
+        self.online.skip(steps);
     }
 
     /// Drops the forecasts that wait for an outcome, since the clock no longer says when it comes.
@@ -100,17 +100,17 @@ impl Track {
             Some(reading) => {
                 self.step = self.step.saturating_add(1);
                 self.missing_steps = 0;
-                self.panel.observe(reading, seen.drivers);
+                self.online.observe(reading, seen.drivers);
             }
             None => self.skip(1),
         }
         let lanes = self.lanes.iter_mut().enumerate();
-        self.panel.learn(lanes.filter_map(|(at, lane)| {
-            let ((issued, case), outcome) = lane.pending.settle(self.step, seen.reading)?;
-            lane.learn(&issued, outcome);
+        self.online.learn(lanes.filter_map(|(at, lane)| {
+            let ((combined, case), outcome) = lane.pending.settle(self.step, seen.reading)?;
+            lane.learn(&combined, outcome);
             if at == 0 {
                 self.regret =
-                    flushed(REGRET_KEPT * self.regret + issued.regret(outcome.value)).max(0.0);
+                    flushed(REGRET_KEPT * self.regret + combined.regret(outcome.value)).max(0.0);
             }
             Some((at, case, outcome))
         }));
@@ -118,29 +118,35 @@ impl Track {
         if self.missing_steps > PATIENCE_STEPS {
             return self.lanes.iter_mut().for_each(|lane| lane.latest = None);
         }
-        for (lane, (opinions, case)) in self.lanes.iter_mut().zip(self.panel.forecast(self.ceiling))
+        for (lane, (online, case)) in self
+            .lanes
+            .iter_mut()
+            .zip(self.online.forecast(self.ceiling))
         {
-            let ballot = Ballot::new(
-                &opinions,
+            let members = MemberForecasts::new(
+                &online,
                 |network| trained(network, lane.steps),
                 self.ceiling,
                 self.regret,
             );
-            let issued = lane.ensemble.issue(ballot);
-            lane.latest = Some(issued.clone());
-            lane.pending
-                .push(self.step.saturating_add(lane.steps.into()), (issued, case));
+            let combined = lane.ensemble.issue(members);
+            lane.latest = Some(combined.clone());
+            lane.pending.push(
+                self.step.saturating_add(lane.steps.into()),
+                (combined, case),
+            );
         }
     }
 }
 
 impl Lane {
-    fn learn(&mut self, issued: &Issued, outcome: Reading) {
-        self.ensemble.learn(issued, outcome);
+    fn learn(&mut self, combined: &Combined, outcome: Reading) {
+        self.ensemble.learn(combined, outcome);
         self.tally
-            .add(issued.quantiles(), issued.ballot.last, outcome.value);
-        if let Some(vote) = issued.ballot.vote(Member::Lstm) {
-            self.lstm_tally.add(vote, issued.ballot.last, outcome.value);
+            .add(combined.quantiles(), combined.members.last, outcome.value);
+        if let Some(vote) = combined.members.vote(Member::Lstm) {
+            self.lstm_tally
+                .add(vote, combined.members.last, outcome.value);
         }
     }
 }

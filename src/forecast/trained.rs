@@ -1,13 +1,13 @@
 //! The trained model in use: its estimates, and the signs that it no longer fits.
 
-use super::scale::Scale;
+use super::scale::TimeScale;
 use super::score::MEMORY_STEPS;
-use crate::models::online::costs::SATURATED;
-use crate::models::online::numbers::{approach, pace};
-use crate::models::{Network, Runner};
+use crate::costs::online::SATURATED;
+use crate::model::{Network, Runner};
+use crate::stats::fast::{ewma_rate, ewma_update};
 use crate::types::{ByTarget, Drift, Target, Window};
 
-pub struct Trained {
+pub struct ActiveModel {
     pub runner: Runner,
     windows: u32,
     /// Running means of requests, and of those with a template that the model has not seen.
@@ -30,7 +30,7 @@ pub fn estimates(runner: &Runner) -> ByTarget<Option<f64>> {
     })
 }
 
-impl Trained {
+impl ActiveModel {
     pub fn new(runner: Runner) -> Self {
         Self {
             runner,
@@ -48,10 +48,10 @@ impl Trained {
         self.windows = self.windows.saturating_add(1);
         let (requests, rate) = (
             window.requests() as f32,
-            pace(self.windows, MEMORY_STEPS.recip()),
+            ewma_rate(self.windows, MEMORY_STEPS.recip()),
         );
-        approach(&mut self.requests, requests, rate);
-        approach(
+        ewma_update(&mut self.requests, requests, rate);
+        ewma_update(
             &mut self.unknown,
             requests * self.runner.unknown_share() as f32,
             rate,
@@ -62,13 +62,13 @@ impl Trained {
             .filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used));
         if let Some((cpu, cost)) = unsaturated.zip(self.runner.served_cost()) {
             self.costed = self.costed.saturating_add(1);
-            let rate = pace(self.costed, MEMORY_STEPS.recip());
-            approach(&mut self.cpu, cpu.used, rate);
-            approach(&mut self.cost, cost as f32, rate);
+            let rate = ewma_rate(self.costed, MEMORY_STEPS.recip());
+            ewma_update(&mut self.cpu, cpu.used, rate);
+            ewma_update(&mut self.cost, cost as f32, rate);
         }
     }
 
-    pub fn drift(&self, windows: &Scale) -> Drift {
+    pub fn drift(&self, windows: &TimeScale) -> Drift {
         let ratio =
             |above: f32, below: f32| (below > 0.0).then(|| f64::from(above) / f64::from(below));
         Drift {
@@ -81,7 +81,7 @@ impl Trained {
 
     /// The geometric mean over the LSTM's forecasts of CPU and request rate. The other targets are
     /// too often flat for a ratio to mean much.
-    fn error_ratio(&self, windows: &Scale) -> Option<f64> {
+    fn error_ratio(&self, windows: &TimeScale) -> Option<f64> {
         let rows = self.runner.model().summary().validation.iter();
         let rows = rows.filter(|row| {
             row.network == Network::Lstm && matches!(row.target, Target::Cpu | Target::Requests)

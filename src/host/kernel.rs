@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::cgroup::Cgroup;
 use super::{CpuScope, Roots, read};
-use crate::input::csv::Timeline;
+use crate::stats::Measurements;
 use crate::types::Timestamp;
 
 /// An hour, which is longer than any window stays open.
@@ -21,11 +21,11 @@ const MAX_SECONDS: f64 = 5.0;
 /// How often the cgroup, its quota and the processors are looked up again.
 const SURVEY_SECONDS: f64 = 60.0;
 
-pub struct Counters {
+pub struct CpuCounters {
     scope: CpuScope,
     roots: Roots,
     survey: Option<Survey>,
-    last: Option<Reading>,
+    last: Option<CpuSample>,
     most_online: usize,
 }
 
@@ -35,24 +35,24 @@ struct Survey {
     cgroup: Option<Cgroup>,
     quota: Option<f64>,
     present: usize,
-    policies: Vec<Policy>,
+    policies: Vec<CpufreqPolicy>,
 }
 
 /// Processors that share a clock.
-struct Policy {
+struct CpufreqPolicy {
     cpus: Vec<usize>,
     current_khz: PathBuf,
     max_khz: f64,
 }
 
-struct Reading {
+struct CpuSample {
     at: Timestamp,
     used_seconds: f64,
     /// For each processor that is online.
     busy_ticks: BTreeMap<usize, u64>,
 }
 
-impl Counters {
+impl CpuCounters {
     pub fn new(scope: CpuScope, roots: Roots) -> Self {
         Self {
             scope,
@@ -64,7 +64,7 @@ impl Counters {
     }
 
     /// Adds the stretch since the last sample, and returns the capacity.
-    pub fn sample(&mut self, now: Timestamp, timeline: &mut Timeline) -> Result<f32> {
+    pub fn sample(&mut self, now: Timestamp, timeline: &mut Measurements) -> Result<f32> {
         // Both are taken, so that a failure leaves a gap and a fresh look at the machine.
         let last = self.last.take();
         let survey = self
@@ -117,7 +117,7 @@ impl Counters {
             cgroup,
             present: usable_cpus(&cpus).unwrap_or(0),
             policies: policies
-                .filter_map(|entry| Policy::read(&entry.path()))
+                .filter_map(|entry| CpufreqPolicy::read(&entry.path()))
                 .collect(),
         })
     }
@@ -125,7 +125,7 @@ impl Counters {
 
 impl Survey {
     /// The relative frequency of the processors, weighted by how busy each was. 1 where unknown.
-    fn speed(&self, before: &Reading, after: &Reading) -> f64 {
+    fn speed(&self, before: &CpuSample, after: &CpuSample) -> f64 {
         let busy = |cpu: &usize| {
             Some(
                 after
@@ -148,7 +148,7 @@ impl Survey {
     }
 }
 
-impl Policy {
+impl CpufreqPolicy {
     /// `None` while all its processors are offline, since its files cannot be read then.
     fn read(directory: &Path) -> Option<Self> {
         let cpus = read(&directory.join("related_cpus")).ok()?;
@@ -183,9 +183,9 @@ fn usable_cpus(cpus: &Path) -> Option<usize> {
 }
 
 /// Only busy time is used. Its total keeps the share of offline processors, whereas idle time jumps.
-fn read_stat(path: &Path, at: Timestamp) -> Result<Reading> {
+fn read_stat(path: &Path, at: Timestamp) -> Result<CpuSample> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut reading = Reading {
+    let mut reading = CpuSample {
         at,
         used_seconds: 0.0,
         busy_ticks: BTreeMap::new(),

@@ -14,10 +14,10 @@ use procfs::{CpuPressure, FromRead};
 
 pub use scope::CpuScope;
 
-use crate::input::csv::Timeline;
+use crate::stats::Measurements;
 use crate::types::{Cpu, Timestamp};
-use kernel::Counters;
-use recorded::Recorded;
+use kernel::CpuCounters;
+use recorded::RecordedCpu;
 
 /// Where the kernel's files are mounted.
 #[derive(Clone, Debug)]
@@ -37,31 +37,31 @@ impl Default for Roots {
 
 /// Measures the CPU of one scope.
 pub struct CpuMeter {
-    source: Source,
-    timeline: Timeline,
+    source: CpuSource,
+    timeline: Measurements,
     capacity: f32,
     is_failing: bool,
 }
 
-enum Source {
+enum CpuSource {
     None,
-    Kernel(Box<Counters>),
-    Csv(Box<Recorded>),
+    Kernel(Box<CpuCounters>),
+    Csv(Box<RecordedCpu>),
 }
 
 impl CpuMeter {
     /// A cgroup or file that does not exist yet is no error: every sample looks for it.
     pub fn open(scope: &CpuScope, roots: &Roots) -> Result<Self> {
         let source = match scope {
-            CpuScope::None => Source::None,
+            CpuScope::None => CpuSource::None,
             CpuScope::Csv { path, column } => {
-                Source::Csv(Box::new(Recorded::open(path, column.clone())?))
+                CpuSource::Csv(Box::new(RecordedCpu::open(path, column.clone())?))
             }
-            _ => Source::Kernel(Box::new(Counters::new(scope.clone(), roots.clone()))),
+            _ => CpuSource::Kernel(Box::new(CpuCounters::new(scope.clone(), roots.clone()))),
         };
         Ok(Self {
             source,
-            timeline: Timeline::default(),
+            timeline: Measurements::default(),
             capacity: 0.0,
             is_failing: false,
         })
@@ -79,9 +79,9 @@ impl CpuMeter {
     /// As [`Self::sample`], for a caller that reports the failure itself.
     pub fn try_sample(&mut self, now: Timestamp) -> Result<()> {
         self.capacity = match &mut self.source {
-            Source::None => return Ok(()),
-            Source::Kernel(counters) => counters.sample(now, &mut self.timeline)?,
-            Source::Csv(recorded) => recorded.sample(now, &mut self.timeline)?,
+            CpuSource::None => return Ok(()),
+            CpuSource::Kernel(counters) => counters.sample(now, &mut self.timeline)?,
+            CpuSource::Csv(recorded) => recorded.sample(now, &mut self.timeline)?,
         };
         Ok(())
     }

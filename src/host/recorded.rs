@@ -2,8 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use crate::input::csv::{Layout, Timeline, infer_capacity, typical_step};
-use crate::tail::{Sink, Tailer};
+use crate::input::csv::{CsvLayout, infer_capacity, typical_step};
+use crate::source::tail::{Sink, Tailer};
+use crate::stats::Measurements;
 use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};
 
 /// Nine hours of seconds, for a log that is read from its start.
@@ -12,14 +13,14 @@ const KEPT_ROWS: usize = 32_768;
 const RECENT_ROWS: usize = 16;
 const POLLS_PER_SAMPLE: usize = 4;
 
-pub struct Recorded {
+pub struct RecordedCpu {
     path: String,
-    tailer: Tailer<Option<Layout>>,
-    rows: Rows,
+    tailer: Tailer<Option<CsvLayout>>,
+    rows: RecordedRows,
 }
 
 #[derive(Default)]
-struct Rows {
+struct RecordedRows {
     column: Option<String>,
     /// Rows that are not on the timeline yet.
     fresh: Vec<(Timestamp, f64)>,
@@ -30,20 +31,20 @@ struct Rows {
     fault: Option<String>,
 }
 
-impl Recorded {
+impl RecordedCpu {
     pub fn open(path: &str, column: Option<String>) -> Result<Self> {
         Ok(Self {
             path: path.to_owned(),
             tailer: Tailer::open(&[path.to_owned()], None, true)?,
-            rows: Rows {
+            rows: RecordedRows {
                 column,
-                ..Rows::default()
+                ..RecordedRows::default()
             },
         })
     }
 
     /// Adds the new rows, and returns the capacity.
-    pub fn sample(&mut self, now: Timestamp, timeline: &mut Timeline) -> Result<f32> {
+    pub fn sample(&mut self, now: Timestamp, timeline: &mut Measurements) -> Result<f32> {
         for _ in 0..POLLS_PER_SAMPLE {
             let progress = self.tailer.poll(now, &mut self.rows);
             self.rows.drain_into(timeline);
@@ -61,9 +62,9 @@ impl Recorded {
     }
 }
 
-impl Rows {
+impl RecordedRows {
     /// A row covers the step that starts at its time.
-    fn drain_into(&mut self, timeline: &mut Timeline) {
+    fn drain_into(&mut self, timeline: &mut Measurements) {
         self.recent.extend(self.fresh.iter().map(|row| row.0));
         self.recent
             .drain(..self.recent.len().saturating_sub(RECENT_ROWS));
@@ -79,11 +80,11 @@ impl Rows {
         timeline.keep_newest(KEPT_ROWS);
     }
 
-    fn read(&mut self, layout: &mut Option<Layout>, mut text: &str) -> Result<()> {
+    fn read(&mut self, layout: &mut Option<CsvLayout>, mut text: &str) -> Result<()> {
         let layout = match layout {
             Some(layout) => layout,
             None => {
-                let found = Layout::detect(text, self.column.as_deref())?;
+                let found = CsvLayout::detect(text, self.column.as_deref())?;
                 anyhow::ensure!(found.has_times(), "it has no column of times");
                 text = &text[found.data_start..];
                 layout.insert(found)
@@ -98,10 +99,10 @@ impl Rows {
     }
 }
 
-impl Sink for Rows {
-    type Cursor = Option<Layout>;
+impl Sink for RecordedRows {
+    type Cursor = Option<CsvLayout>;
 
-    fn feed(&mut self, layout: &mut Option<Layout>, bytes: &[u8], _: Flow) -> usize {
+    fn feed(&mut self, layout: &mut Option<CsvLayout>, bytes: &[u8], _: Flow) -> usize {
         let whole = memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
         if whole > 0 {
             let outcome = self.read(layout, &String::from_utf8_lossy(&bytes[..whole]));

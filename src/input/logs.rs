@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::logs::{Cursor, Format, Parser, Request, Visitor};
-use crate::pipeline::{Clock, Counter, CounterSettings, NOTHING_PARSED, Totals};
+use crate::pipeline::{Clock, CounterSettings, NOTHING_PARSED, Pipeline, Totals};
 use crate::templates::{self, Templater};
 use crate::types::{Flow, MAX_RECORD_BYTES, Template, Timestamp, Window};
 use crate::windows;
@@ -107,10 +107,10 @@ fn count(
     settings: &CounterSettings,
     progress: &dyn Fn(f64),
     each: &mut dyn FnMut(Window),
-) -> Result<(Counter, Format)> {
-    let mut counter = Counter::new(settings)?;
+) -> Result<(Pipeline, Format)> {
+    let mut counter = Pipeline::new(settings)?;
     counter.skip_quiet_windows();
-    let mut drain = |counter: &mut Counter, clock| {
+    let mut drain = |counter: &mut Pipeline, clock| {
         while let Some(counted) = counter.close_next(clock) {
             each(counted.window);
         }

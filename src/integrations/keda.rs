@@ -15,11 +15,11 @@ use self::proto::{
     MetricValue, ScaledObjectRef,
 };
 use crate::daemon;
+use crate::publish::load;
+use crate::publish::{Filter, Hub};
 use crate::rpc::access::readers_only;
 use crate::rpc::server::Replies;
-use crate::rpc::{Filter, Hub};
 use crate::types::{Prediction, Source, State, Target, Timestamp};
-use crate::web::load;
 
 mod proto {
     tonic::include_proto!("externalscaler");
@@ -30,7 +30,7 @@ const MAX_STREAMS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
 
 /// Add this to the gRPC routes of a daemon whose hub has group totals.
-pub fn service(hub: Hub) -> InterceptedService<ExternalScalerServer<Scaler>, Gate> {
+pub fn service(hub: Hub) -> InterceptedService<ExternalScalerServer<Scaler>, KedaInterceptor> {
     let places = Arc::new(Semaphore::new(MAX_STREAMS));
     let server = ExternalScalerServer::new(Scaler { hub, places });
     InterceptedService::new(
@@ -39,7 +39,7 @@ pub fn service(hub: Hub) -> InterceptedService<ExternalScalerServer<Scaler>, Gat
     )
 }
 
-type Gate = fn(Request<()>) -> Result<Request<()>, Status>;
+type KedaInterceptor = fn(Request<()>) -> Result<Request<()>, Status>;
 
 pub struct Scaler {
     hub: Hub,
@@ -138,7 +138,7 @@ struct Trigger {
 impl Trigger {
     /// Other keys are let be, since KEDA passes its own among them.
     fn new(object: &ScaledObjectRef) -> Result<Self, Status> {
-        let metadata = Metadata(&object.scaler_metadata);
+        let metadata = TriggerMetadata(&object.scaler_metadata);
         let adds_up = |t: &_| matches!(t, Target::Requests | Target::Cpu | Target::Throughput);
         let is_name = |name: &String| Source::check_name(name).is_ok();
         let is_size = |size: &f64| size.is_finite() && *size > 0.0;
@@ -189,9 +189,9 @@ impl Trigger {
     }
 }
 
-struct Metadata<'a>(&'a HashMap<String, String>);
+struct TriggerMetadata<'a>(&'a HashMap<String, String>);
 
-impl Metadata<'_> {
+impl TriggerMetadata<'_> {
     fn get<T: FromStr>(
         &self,
         key: &str,
@@ -212,8 +212,8 @@ impl Metadata<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::publish::samples::{NOW, prediction};
     use crate::rpc::tls::Peer;
-    use crate::web::samples::{NOW, prediction};
 
     fn trigger(changes: &[(&str, &str)]) -> Result<Trigger, Status> {
         let pairs = [("group", "shop"), ("targetValue", "100")];

@@ -11,7 +11,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use self::haproxy::AgentCheck;
-use crate::rpc::{Address, Filter, Hub};
+use crate::publish::{Filter, Hub};
+use crate::rpc::Address;
 
 /// The agent's listeners for HAProxy and Envoy. They stop when this is dropped.
 pub struct Balancers {

@@ -12,10 +12,10 @@ use self::xds::data::orca::v3::OrcaLoadReport;
 use self::xds::service::orca::v3::OrcaLoadReportRequest;
 use self::xds::service::orca::v3::open_rca_service_server::{OpenRcaService, OpenRcaServiceServer};
 use crate::daemon;
+use crate::publish::load;
+use crate::publish::{Filter, Hub};
 use crate::rpc::server::{KEEPALIVE, Replies};
-use crate::rpc::{Filter, Hub};
 use crate::types::{Outlook, Prediction, Target, Timestamp};
-use crate::web::load;
 
 /// The generated types, nested as their packages are.
 mod xds {
@@ -129,7 +129,7 @@ fn service_report(outlook: &Outlook) -> Option<OrcaLoadReport> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::web::samples::{NOW, prediction};
+    use crate::publish::samples::{NOW, prediction};
 
     #[test]
     fn the_most_loaded_service_is_reported_with_its_errors() {

@@ -16,9 +16,9 @@ pub fn widest<T>(job: impl FnOnce() -> T) -> T {
 
 /// 16, 32 or 64 bytes, in lanes of 16.
 #[derive(Clone, Copy, Debug)]
-pub struct Block<const LANES: usize>([[u8; 16]; LANES]);
+pub struct ByteBlock<const LANES: usize>([[u8; 16]; LANES]);
 
-impl<const LANES: usize> Block<LANES> {
+impl<const LANES: usize> ByteBlock<LANES> {
     pub const BYTES: usize = 16 * LANES;
 
     /// The start of the text, filled up with zeros. It is quick if the text is long enough.
@@ -178,20 +178,20 @@ impl<'a> Padded<'a> {
 
     /// It may reach beyond the text.
     #[inline(always)]
-    pub fn block<const LANES: usize>(self) -> Block<LANES> {
-        Block::load(self.bytes)
+    pub fn block<const LANES: usize>(self) -> ByteBlock<LANES> {
+        ByteBlock::load(self.bytes)
     }
 
     /// The place of the first byte that the test marks, or else the text's length.
     #[inline(always)]
-    pub fn find<const LANES: usize>(self, test: impl Fn(Block<LANES>) -> u64) -> usize {
+    pub fn find<const LANES: usize>(self, test: impl Fn(ByteBlock<LANES>) -> u64) -> usize {
         let mut start = 0;
         loop {
-            let bits = test(Block::load(&self.bytes[start..]));
+            let bits = test(ByteBlock::load(&self.bytes[start..]));
             if bits != 0 {
                 return self.length.min(start + bits.trailing_zeros() as usize);
             }
-            start += Block::<LANES>::BYTES;
+            start += ByteBlock::<LANES>::BYTES;
             if start >= self.length {
                 return self.length;
             }

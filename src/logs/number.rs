@@ -1,6 +1,6 @@
 //! Numbers at the start of a slice. Each reader returns the value and the bytes after it.
 
-use super::block::Block;
+use super::block::ByteBlock;
 
 /// More digits than this could overflow, and no log means them.
 const MAX_DIGITS: usize = 18;
@@ -11,7 +11,7 @@ const EACH_BYTE: u64 = u64::MAX / 0xFF;
 /// A loop over a number's digits would mispredict its end.
 #[inline(always)]
 fn leading_digits(text: &[u8]) -> (u64, usize) {
-    let values = Block::<1>::load(text).word(8) as u64 ^ (EACH_BYTE * u64::from(b'0'));
+    let values = ByteBlock::<1>::load(text).word(8) as u64 ^ (EACH_BYTE * u64::from(b'0'));
     let others = (values.wrapping_add(EACH_BYTE * 0x76) | values) & (EACH_BYTE * 0x80);
     (values, others.trailing_zeros() as usize / 8)
 }

@@ -62,7 +62,7 @@ impl Request<'_> {
     }
 
     /// A number that is the same for the requests of one browser or connection.
-    pub fn visitor(&self) -> Option<u64> {
+    pub fn client_id(&self) -> Option<u64> {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         (!self.client.is_empty()).then(|| xxh3_64_with_seed(self.agent, xxh3_64(self.client)))
     }

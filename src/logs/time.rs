@@ -1,6 +1,6 @@
 //! The ways in which logs spell a time. Each reader returns it with the bytes after it.
 
-use super::block::{Block, first_bits};
+use super::block::{ByteBlock, first_bits};
 use super::number::{self, span};
 use crate::types::Timestamp;
 
@@ -21,7 +21,7 @@ pub struct TimeReader {
 /// A time with a zone and no fraction, of which only the second's digits may change.
 #[derive(Clone, Debug)]
 struct Stamp {
-    text: Block<2>,
+    text: ByteBlock<2>,
     /// A bit for each byte that must stay the same.
     fixed: u64,
     second_at: usize,
@@ -42,7 +42,7 @@ impl TimeReader {
     #[inline(always)]
     pub fn calendar<'a>(&mut self, text: &'a [u8]) -> Option<(Timestamp, &'a [u8])> {
         if let Some(stamp) = &self.stamp
-            && !Block::load(text).same(&stamp.text) & stamp.fixed == 0
+            && !ByteBlock::load(text).same(&stamp.text) & stamp.fixed == 0
         {
             let second = read_second(&text[stamp.second_at..])?;
             let time = Timestamp::from_micros((stamp.minute + second) * 1_000_000);
@@ -70,7 +70,7 @@ impl TimeReader {
         if !has_fraction && rest.len() < after.len() {
             let length = text.len() - rest.len();
             self.stamp = Some(Stamp {
-                text: Block::load(text),
+                text: ByteBlock::load(text),
                 fixed: first_bits(length) & !(0b11 << second_at),
                 second_at,
                 length,

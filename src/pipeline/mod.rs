@@ -90,7 +90,7 @@ impl Totals {
 }
 
 /// Counts one service's log files into windows.
-pub struct Counter {
+pub struct Pipeline {
     parser: Parser,
     stages: Stages,
 }
@@ -105,12 +105,12 @@ struct Stages {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedPipeline {
     routes: SavedRoutes,
     windows: SavedWindows,
 }
 
-impl Counter {
+impl Pipeline {
     pub fn new(settings: &CounterSettings) -> Result<Self> {
         ensure!(
             (1..=MAX_WINDOW_SECONDS).contains(&settings.window_seconds),
@@ -197,13 +197,13 @@ impl Counter {
     }
 
     /// Adopts a model's route rules: its routes are known at once, and are never merged away.
-    pub fn freeze(&mut self, vocabulary: &[Template]) {
+    pub fn keep_routes(&mut self, vocabulary: &[Template]) {
         self.stages.templater.pin(vocabulary);
     }
 
     /// The open windows, the route rules and what was learned of the log's timing.
     pub fn save(&self) -> Vec<u8> {
-        let saved = Saved {
+        let saved = SavedPipeline {
             routes: self.stages.templater.save(),
             windows: self.stages.windows.save(&self.stages.templater),
         };
@@ -219,7 +219,8 @@ impl Counter {
             version == SAVE_VERSION,
             "the saved counter has version {version}, and this release reads {SAVE_VERSION}"
         );
-        let saved: Saved = rmp_serde::from_slice(body).context("the saved counter is damaged")?;
+        let saved: SavedPipeline =
+            rmp_serde::from_slice(body).context("the saved counter is damaged")?;
         let Stages {
             windows, templater, ..
         } = &mut self.stages;
@@ -237,10 +238,10 @@ impl Counter {
 
 impl Stages {
     fn update_mishaps(&mut self) {
-        let mishaps = self.windows.mishaps();
-        self.totals.late = mishaps.late;
-        self.totals.wild = mishaps.wild;
-        self.totals.overflowed = mishaps.backends_overflowed + self.templater.overflowed();
+        let anomalies = self.windows.anomalies();
+        self.totals.late = anomalies.late;
+        self.totals.wild = anomalies.wild;
+        self.totals.overflowed = anomalies.backends_overflowed + self.templater.overflowed();
     }
 }
 

@@ -22,7 +22,7 @@ fn hit(seconds: f64) -> String {
 
 /// A counter, and what it has closed.
 struct Rig {
-    counter: Counter,
+    counter: Pipeline,
     cursor: Cursor,
     closed: Vec<Counted>,
 }
@@ -35,7 +35,7 @@ impl Rig {
         };
         change(&mut settings);
         Self {
-            counter: Counter::new(&settings).unwrap(),
+            counter: Pipeline::new(&settings).unwrap(),
             cursor: Cursor::default(),
             closed: Vec::new(),
         }

@@ -13,6 +13,6 @@ mod policy_tests;
 pub use cpu_set::CpuSet;
 pub use energy::PowerModel;
 pub use plan::{Envelope, Plan, Topology};
-pub use policy::{Decision, Memory, Policy, Reason, Signals};
+pub use policy::{Decision, Policy, PolicyState, Reason, Signals};
 pub use settings::PolicySettings;
-pub use simulator::{Outcome, Scenario, Simulation, simulate};
+pub use simulator::{PolicyResult, Scenario, Simulation, simulate};

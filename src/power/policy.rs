@@ -117,23 +117,23 @@ impl fmt::Display for Decision {
 
 /// What one decision leaves for the next.
 #[derive(Clone, Copy, Debug)]
-pub struct Memory {
+pub struct PolicyState {
     plan: Plan,
-    for_frequency: Level,
-    for_cores: Level,
+    for_frequency: HeldCapacity,
+    for_cores: HeldCapacity,
     measured_at: Timestamp,
-    backoff: Backoff,
+    backoff: SafetyFloor,
 }
 
 /// A capacity that rises at once and falls in steps.
 #[derive(Clone, Copy, Debug)]
-struct Level {
+struct HeldCapacity {
     capacity: f64,
     /// When the present hold began, and the most that was needed since.
     hold: Option<(Timestamp, f64)>,
 }
 
-impl Level {
+impl HeldCapacity {
     fn at(capacity: f64) -> Self {
         Self {
             capacity,
@@ -170,13 +170,13 @@ impl Level {
 /// A floor above the last capacity that hurt. Without it the policy would return there at once,
 /// since the forecast that led there has not changed.
 #[derive(Clone, Copy, Debug, Default)]
-struct Backoff {
+struct SafetyFloor {
     floor: f64,
     until: Timestamp,
     seconds: i64,
 }
 
-impl Backoff {
+impl SafetyFloor {
     fn after_harm(self, capacity: f64, now: Timestamp) -> Self {
         let recurring = now < self.until.plus_seconds(self.seconds);
         let seconds = if recurring { self.seconds * 2 } else { 0 };
@@ -216,18 +216,18 @@ impl Policy {
     }
 
     /// The memory of a machine at full capacity.
-    pub fn start(&self) -> Memory {
+    pub fn start(&self) -> PolicyState {
         let plan = self.envelope.full();
-        Memory {
+        PolicyState {
             plan,
-            for_frequency: Level::at(plan.capacity()),
-            for_cores: Level::at(plan.capacity()),
+            for_frequency: HeldCapacity::at(plan.capacity()),
+            for_cores: HeldCapacity::at(plan.capacity()),
             measured_at: Timestamp::MIN,
-            backoff: Backoff::default(),
+            backoff: SafetyFloor::default(),
         }
     }
 
-    pub fn decide(&self, mut memory: Memory, signals: Signals) -> (Decision, Memory) {
+    pub fn decide(&self, mut memory: PolicyState, signals: Signals) -> (Decision, PolicyState) {
         let observed = signals
             .prediction
             .and_then(|p| p.outlook.observed[Target::Cpu]);
@@ -241,7 +241,7 @@ impl Policy {
     }
 
     /// The peaks to provide for, or the reason not to rely on them.
-    fn assess(&self, memory: &Memory, signals: Signals) -> Result<Peaks, Reason> {
+    fn assess(&self, memory: &PolicyState, signals: Signals) -> Result<Peaks, Reason> {
         let (settings, now) = (&self.settings, signals.now);
         let prediction = signals.prediction.ok_or(Reason::NoPrediction)?;
         // A window that starts in the future means that the clock was set back.
@@ -298,10 +298,15 @@ impl Policy {
         })
     }
 
-    fn provide(&self, mut memory: Memory, peaks: &Peaks, now: Timestamp) -> (Decision, Memory) {
+    fn provide(
+        &self,
+        mut memory: PolicyState,
+        peaks: &Peaks,
+        now: Timestamp,
+    ) -> (Decision, PolicyState) {
         let settings = &self.settings;
         let (floor, full) = (memory.backoff.floor(now), self.envelope.full().capacity());
-        let follow = |level: Level, peak: f64| {
+        let follow = |level: HeldCapacity, peak: f64| {
             let needed = peak * (1.0 + settings.headroom) + settings.spare_cpus;
             level.follow(needed.max(floor).min(full), now, settings)
         };
@@ -316,20 +321,23 @@ impl Policy {
             std::cmp::Ordering::Less => Reason::Shrinking,
         };
         let peak = Some(peaks.for_cores.max(peaks.for_frequency));
-        (Decision { plan, reason, peak }, Memory { plan, ..memory })
+        (
+            Decision { plan, reason, peak },
+            PolicyState { plan, ..memory },
+        )
     }
 
     fn give_everything(
         &self,
-        mut memory: Memory,
+        mut memory: PolicyState,
         reason: Reason,
         now: Timestamp,
-    ) -> (Decision, Memory) {
+    ) -> (Decision, PolicyState) {
         let plan = self.envelope.full();
         if reason.is_harm() && memory.plan != plan {
             memory.backoff = memory.backoff.after_harm(memory.plan.capacity(), now);
         }
-        memory.for_frequency = Level::held(plan.capacity(), now);
+        memory.for_frequency = HeldCapacity::held(plan.capacity(), now);
         memory.for_cores = memory.for_frequency;
         (
             Decision {
@@ -337,7 +345,7 @@ impl Policy {
                 reason,
                 peak: None,
             },
-            Memory { plan, ..memory },
+            PolicyState { plan, ..memory },
         )
     }
 }

@@ -94,7 +94,7 @@ impl Input {
 
 struct Machine {
     policy: Policy,
-    memory: Memory,
+    memory: PolicyState,
     now: Timestamp,
     plan: Plan,
 }

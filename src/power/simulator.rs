@@ -63,14 +63,14 @@ pub struct Simulation {
     pub step_seconds: u32,
     pub times: Vec<Timestamp>,
     pub demand: Vec<f64>,
-    pub always_on: Outcome,
-    pub predictive: Outcome,
-    pub reactive: Outcome,
-    pub oracle: Outcome,
+    pub always_on: PolicyResult,
+    pub predictive: PolicyResult,
+    pub reactive: PolicyResult,
+    pub oracle: PolicyResult,
 }
 
 impl Simulation {
-    pub fn outcomes(&self) -> [&Outcome; 4] {
+    pub fn outcomes(&self) -> [&PolicyResult; 4] {
         [
             &self.always_on,
             &self.predictive,
@@ -81,7 +81,7 @@ impl Simulation {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Outcome {
+pub struct PolicyResult {
     pub policy: &'static str,
     /// Relative to always-on.
     pub energy: f64,
@@ -107,7 +107,7 @@ pub fn simulate(
         scenario.power.watts(1.0, 1.0, 0.0) > 0.0,
         "the power model must give an idle machine more than 0 W"
     );
-    let trace = Trace::new(windows, scenario)?;
+    let trace = PowerTrace::new(windows, scenario)?;
     let rig = Rig {
         scenario,
         policy,
@@ -131,7 +131,7 @@ pub fn simulate(
     })
 }
 
-struct Trace {
+struct PowerTrace {
     times: Vec<Timestamp>,
     demand: Vec<f64>,
     half: usize,
@@ -139,7 +139,7 @@ struct Trace {
     scale: f64,
 }
 
-impl Trace {
+impl PowerTrace {
     fn new(windows: &[Window], scenario: &Scenario) -> Result<Self> {
         let measured = |window: &Window| Some((window.start, window.value(Target::Cpu)?));
         let (times, values): (Vec<_>, Vec<_>) = windows.iter().filter_map(measured).unzip();
@@ -211,7 +211,12 @@ impl Run {
         newer + (older - newer) * steps.fract()
     }
 
-    fn outcome(self, policy: &'static str, demand: &[f64], always_on_watt_steps: f64) -> Outcome {
+    fn outcome(
+        self,
+        policy: &'static str,
+        demand: &[f64],
+        always_on_watt_steps: f64,
+    ) -> PolicyResult {
         let excess = demand
             .iter()
             .zip(&self.capacity)
@@ -220,7 +225,7 @@ impl Run {
         let total = demand.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         let moved =
             |pair: &&[Plan]| pair[0].cpus != pair[1].cpus || pair[0].frequency != pair[1].frequency;
-        Outcome {
+        PolicyResult {
             policy,
             energy: self.watt_steps / always_on_watt_steps,
             short_share: excess.len() as f64 / demand.len() as f64,
@@ -234,7 +239,7 @@ impl Run {
 struct Rig<'a> {
     scenario: &'a Scenario,
     policy: Policy,
-    trace: &'a Trace,
+    trace: &'a PowerTrace,
 }
 
 impl Rig<'_> {

@@ -12,8 +12,9 @@ use tonic_health::pb::health_client::HealthClient;
 
 use super::proto::predictions_client::PredictionsClient;
 use super::server::KEEPALIVE;
-use super::{Address, Filter, proto, tls};
+use super::{Address, proto, tls};
 use crate::daemon;
+use crate::publish::Filter;
 use crate::types::Prediction;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

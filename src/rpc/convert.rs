@@ -1,6 +1,7 @@
 //! Between the core's types and their protobuf forms.
 
-use super::{Filter, proto};
+use super::proto;
+use crate::publish::Filter;
 use crate::types::{
     ByTarget, Drift, Forecast, Outlook, Prediction, Quantiles, Score, Source, State, Target,
     Template, TemplateCost, Timestamp,

@@ -9,17 +9,18 @@ use futures_util::TryStreamExt;
 use tonic::transport::Channel;
 
 use super::client::{Remote, refusal};
+use super::proto;
 use super::proto::history_client::HistoryClient;
-use super::{Filter, proto};
+use crate::publish::Filter;
 use crate::store::batch::MAX_UNPACKED_BYTES;
 use crate::store::block::Block;
 use crate::store::timeline::Timeline;
 use crate::store::{Resolution, Series, SeriesName};
 use crate::types::{Timestamp, Window};
 
-pub struct History(HistoryClient<Channel>);
+pub struct RemoteHistory(HistoryClient<Channel>);
 
-impl History {
+impl RemoteHistory {
     pub async fn connect(remote: &Remote) -> Result<Self> {
         let client = HistoryClient::new(remote.connect().await?);
         Ok(Self(
@@ -102,7 +103,7 @@ pub async fn read_group(
     remote: &Remote,
     wanted: Selection<'_>,
 ) -> Result<Vec<(SeriesName, Vec<Window>)>> {
-    let mut history = History::connect(remote).await?;
+    let mut history = RemoteHistory::connect(remote).await?;
     let all = history.series(Filter::default()).await?;
     // A node that has one group settles the choice.
     let is_on_node = |series: &&Series| Some(series.name.node.as_str()) == wanted.node;

@@ -6,13 +6,11 @@ pub mod authority;
 pub mod client;
 mod convert;
 pub mod history;
-mod hub;
 pub mod listener;
 pub mod server;
 pub mod tls;
 
 pub use address::Address;
-pub use hub::{Filter, Hub, Subscription};
 
 /// The generated types of `proto/tailcast/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated code")]

@@ -14,9 +14,10 @@ use tonic::{Request, Response, Status};
 
 use super::access::Role;
 use super::listener::Listener;
+use super::proto;
 use super::proto::predictions_server::{Predictions, PredictionsServer};
 use super::tls::Peer;
-use super::{Filter, Hub, proto};
+use crate::publish::{Filter, Hub};
 
 /// How often a silent connection is pinged, and how long the answer may take.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);

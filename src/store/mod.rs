@@ -30,7 +30,7 @@ use block::Block;
 pub trait Store: Send + Sync {
     /// Keeps the batches whose sequence is above any kept before for that node and instance, and
     /// returns how many those were.
-    async fn append(&self, shipment: Shipment) -> Result<usize>;
+    async fn append(&self, shipment: Upload) -> Result<usize>;
 
     /// Every series with history, or those of one group, in no order. Called each second for a
     /// group that is learning.
@@ -56,11 +56,11 @@ pub trait Store: Send + Sync {
     async fn remove_model(&self, group: &str, version: &str) -> Result<()>;
 
     /// Every group's record, in no order. Called each second. It may lag behind other replicas.
-    async fn records(&self) -> Result<Vec<Record>>;
+    async fn records(&self) -> Result<Vec<StoredRecord>>;
 
     /// Stores the record only if the stored one still has `record.revision`, and says whether it
     /// did. The lease on a training job lies in the record, so this is the only lock there is.
-    async fn swap_record(&self, record: Record) -> Result<bool>;
+    async fn swap_record(&self, record: StoredRecord) -> Result<bool>;
 
     /// The way to the other replicas, if there can be any.
     fn relay(&self) -> Option<Arc<dyn Relay>> {
@@ -80,17 +80,17 @@ pub trait Relay: Send + Sync {
 
 /// Batches from one state directory of one node.
 #[derive(Clone, Debug)]
-pub struct Shipment {
+pub struct Upload {
     pub node: String,
     pub instance: String,
     pub arrived: Timestamp,
     /// In rising order of sequence, which may skip.
-    pub parcels: Vec<Parcel>,
+    pub parcels: Vec<CheckedBatch>,
 }
 
 /// A sealed batch that has been opened, checked and measured.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct CheckedBatch {
     pub sequence: u64,
     pub group: String,
     pub service: String,
@@ -137,7 +137,7 @@ pub enum Resolution {
 
 /// What the aggregator knows of a group's models. The store does not look inside.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Record {
+pub struct StoredRecord {
     pub group: String,
     /// Changes with every write. Zero stands for no record.
     pub revision: u64,

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::batch::Batch;
 use super::block::{Block, COMPACT_AFTER_SECONDS};
 use super::timeline::Timeline;
-use super::{Parcel, Record, Resolution, SeriesName, Shipment, Store};
+use super::{CheckedBatch, Resolution, SeriesName, Store, StoredRecord, Upload};
 use crate::daemon::now;
 use crate::types::{Template, TemplateCount, Timestamp, Window};
 
@@ -46,10 +46,10 @@ pub fn series(node: &str) -> SeriesName {
     }
 }
 
-pub fn shipment(node: &str, batches: impl IntoIterator<Item = (u64, Vec<Window>)>) -> Shipment {
+pub fn shipment(node: &str, batches: impl IntoIterator<Item = (u64, Vec<Window>)>) -> Upload {
     let parcel = |(sequence, windows): (u64, Vec<Window>)| {
         let backends = vec![("10.0.0.1:80".to_owned(), windows[0].clone())];
-        Parcel {
+        CheckedBatch {
             sequence,
             group: "shop".into(),
             service: "web".into(),
@@ -58,7 +58,7 @@ pub fn shipment(node: &str, batches: impl IntoIterator<Item = (u64, Vec<Window>)
             block: Block::seal(&Batch { windows, backends }).unwrap(),
         }
     };
-    Shipment {
+    Upload {
         node: node.into(),
         instance: "first".into(),
         arrived: now(),
@@ -94,7 +94,7 @@ async fn a_repeat_is_ignored(store: &dyn Store) {
     assert_eq!(store.append(numbered(&[0, 1, 5])).await.unwrap(), 1);
     assert_eq!(store.append(numbered(&[1])).await.unwrap(), 0);
     assert_eq!(store.append(numbered(&[5])).await.unwrap(), 0);
-    let reinstalled = Shipment {
+    let reinstalled = Upload {
         instance: "second".into(),
         ..numbered(&[1])
     };
@@ -204,15 +204,15 @@ async fn a_large_model_comes_back_until_removed(store: &dyn Store) {
     }
 }
 
-fn record(group: &str, revision: u64, value: &str) -> Record {
-    Record {
+fn record(group: &str, revision: u64, value: &str) -> StoredRecord {
+    StoredRecord {
         group: group.into(),
         revision,
         value: Bytes::copy_from_slice(value.as_bytes()),
     }
 }
 
-async fn stored_record(store: &dyn Store, group: &str) -> Record {
+async fn stored_record(store: &dyn Store, group: &str) -> StoredRecord {
     let mut records = store.records().await.unwrap().into_iter();
     records.find(|record| record.group == group).unwrap()
 }

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 pub use rules::{Rules, generalise};
 pub use tree::SavedRoutes;
 
-use self::named::Named;
+use self::named::NamedRoutes;
 use self::pattern::Pattern;
 use self::redact::Redactor;
 use self::segment::{Class, Method};
@@ -61,7 +61,7 @@ pub struct Templater {
     excluded_routes: Vec<Pattern>,
     excluded_statements: Vec<Vec<u8>>,
     tree: Tree,
-    named: Named,
+    named: NamedRoutes,
     redactor: Redactor,
     sql: Fingerprinter,
     /// By the hash of a redacted statement. `None` stands for one that is excluded.
@@ -92,7 +92,7 @@ impl Templater {
                 .map(fingerprint)
                 .collect::<Result<_>>()?,
             tree: Tree::default(),
-            named: Named::default(),
+            named: NamedRoutes::default(),
             redactor: Redactor::default(),
             sql: Fingerprinter::default(),
             remembered: HashMap::default(),
@@ -147,9 +147,9 @@ impl Templater {
             return Some(self.named.class(method, class));
         }
         let lesson = match is_sign_of_a_route(status) {
-            true if self.is_learning => tree::Lesson::Learn,
-            true => tree::Lesson::Known,
-            false => tree::Lesson::Doubt,
+            true if self.is_learning => tree::TreeUpdate::Learn,
+            true => tree::TreeUpdate::Known,
+            false => tree::TreeUpdate::Doubt,
         };
         Some(match self.tree.walk(method, path, query, lesson) {
             Some(node) => Slot::route(node),
@@ -237,7 +237,7 @@ impl Templater {
     /// Forgets what was rare, to make room. Every slot given out before is void.
     pub fn compact(&mut self) {
         self.tree = Tree::restore(&self.tree.save());
-        self.named = Named::default();
+        self.named = NamedRoutes::default();
         self.remembered.clear();
         self.overflowed_at_compaction = self.overflowed;
     }

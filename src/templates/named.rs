@@ -13,13 +13,13 @@ pub const PATIENCE: u64 = 200_000;
 /// A longer fingerprint is cut, and ends in a hash of the whole.
 const MAX_TEXT_BYTES: usize = 1000;
 
-pub struct Named {
+pub struct NamedRoutes {
     templates: Vec<Template>,
     slots: HashMap<u64, Slot>,
     classes: Box<[[Option<Slot>; Class::COUNT]; METHODS.len()]>,
 }
 
-impl Default for Named {
+impl Default for NamedRoutes {
     fn default() -> Self {
         Self {
             templates: Vec::new(),
@@ -29,7 +29,7 @@ impl Default for Named {
     }
 }
 
-impl Named {
+impl NamedRoutes {
     #[inline(always)]
     pub fn class(&mut self, method: Method, class: Class) -> Slot {
         if let Some(slot) = self.classes[method.0][class as usize] {

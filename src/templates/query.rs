@@ -1,6 +1,6 @@
 //! A query's keys without its values, as one label: sorted, and joined by `&`.
 
-use super::segment::{Label, Shape, mix};
+use super::segment::{HashedText, SegmentShape, mix};
 use crate::logs::block::Padded;
 
 /// Only so many keys of a query, within so many bytes, are looked at.
@@ -31,7 +31,7 @@ impl Default for KeySets {
 impl KeySets {
     /// Empty if all the keys are for tracking. A key that cannot be shown is `*`.
     #[inline(always)]
-    pub fn label(&mut self, query: Padded<'_>) -> Label<'_> {
+    pub fn label(&mut self, query: Padded<'_>) -> HashedText<'_> {
         let query = query.take(MAX_QUERY_BYTES);
         let mut sent = 1;
         for_each_key(
@@ -40,16 +40,16 @@ impl KeySets {
             |key, has_value| {
                 sent = mix(
                     sent,
-                    u128::from(Label::read(key).hash) << 1 | u128::from(has_value),
+                    u128::from(HashedText::read(key).hash) << 1 | u128::from(has_value),
                 )
             },
         );
         let remembered = &mut self.recent[sent as usize % REMEMBERED];
         if remembered.sent != sent {
             write_keys(query, &mut remembered.text);
-            (remembered.sent, remembered.hash) = (sent, Label::new(&remembered.text).hash);
+            (remembered.sent, remembered.hash) = (sent, HashedText::new(&remembered.text).hash);
         }
-        Label {
+        HashedText {
             text: remembered.text.as_bytes(),
             hash: remembered.hash,
         }
@@ -79,7 +79,7 @@ fn write_keys(query: Padded<'_>, out: &mut String) {
             key.skip(name.len()).text(),
             [] | [b'[', ..] | [b'%', b'5', ..]
         );
-        let is_name = has_value && is_whole && Shape::of(name) == Shape::Name;
+        let is_name = has_value && is_whole && SegmentShape::of(name) == SegmentShape::Name;
         let name = str::from_utf8(name.text())
             .ok()
             .filter(|_| is_name)

@@ -139,7 +139,7 @@ impl Class {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum SegmentShape {
     /// A number, date, UUID or hash.
     Id,
     /// An email address, or letters and digits that look random. A slug may look so too.
@@ -150,7 +150,7 @@ pub enum Shape {
     Name,
 }
 
-impl Shape {
+impl SegmentShape {
     /// A long part is judged by its first 64 bytes.
     #[inline(always)]
     pub fn of(part: Padded<'_>) -> Self {
@@ -212,12 +212,12 @@ pub fn words(name: &[u8]) -> usize {
 
 /// A segment, a set of query keys or a mark, with a hash that is the same in every run.
 #[derive(Clone, Copy)]
-pub struct Label<'a> {
+pub struct HashedText<'a> {
     pub text: &'a [u8],
     pub hash: u64,
 }
 
-impl<'a> Label<'a> {
+impl<'a> HashedText<'a> {
     pub const fn new(text: &'a str) -> Self {
         let text = text.as_bytes();
         let (mut hash, mut word, mut at) = (0, 0, 0);

@@ -5,11 +5,11 @@ use rayon::prelude::*;
 use super::TrainOptions;
 use super::dataset::{Dataset, Label, band};
 use super::progress::Progress;
-use super::statistics::spread;
-use crate::models::Preset;
-use crate::models::cgp::{Program, Samples, Search, Weights};
-use crate::models::features::ANCHORS;
-use crate::models::predictors::{Band, CGP_LAGS, CGP_POINTS, Role, TrainedCgp};
+use crate::model::Preset;
+use crate::model::features::ANCHORS;
+use crate::model::predictors::{Band, CGP_LAGS, CGP_POINTS, LstmRole, TrainedCgp};
+use crate::nn::cgp::{Program, Samples, Search, Weights};
+use crate::stats::spread;
 
 const MAX_SAMPLES: usize = 4096;
 
@@ -119,7 +119,7 @@ fn searches(search: Search, seeds: u64, options: &TrainOptions) -> impl Iterator
 
 fn default_samples(dataset: &Dataset, index: usize) -> Samples {
     let labelled: Vec<_> = dataset
-        .labelled(&dataset.fitting, Role::Forecast, index)
+        .labelled(&dataset.fitting, LstmRole::Forecast, index)
         .collect();
     let mut samples = Samples::new(ANCHORS, 1);
     for (_, basis, label) in spread(&labelled, MAX_SAMPLES) {
@@ -158,7 +158,7 @@ fn choose<'a>(
     let preset = dataset.layout.preset;
     let (target, horizon) = dataset.layout.forecasts().nth(index)?;
     let labelled: Vec<_> = dataset
-        .labelled(&dataset.validation, Role::Forecast, index)
+        .labelled(&dataset.validation, LstmRole::Forecast, index)
         .collect();
     let weight = |label: &Label| match preset {
         Preset::Default => label.weight,

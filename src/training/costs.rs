@@ -1,12 +1,13 @@
 //! Fitting what requests cost, and finding the nodes whose figures do not add up.
 
-use super::regression::{self, MIN_OBSERVATIONS, Observation};
-use super::sample::{Node, Sample};
-use super::statistics::{mean, median};
+use super::regression::{self, CostObservation, MIN_OBSERVATIONS};
+use super::sample::{NodeSample, TrainingSample};
 use super::vocabulary;
-use crate::models::Preset;
-use crate::models::costs::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
-use crate::models::features::{Layout, MIN_SCALE, Traffic, Vocabulary, capacity, measured};
+use crate::costs::prices::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
+use crate::costs::vocabulary::{Traffic, Vocabulary};
+use crate::model::Preset;
+use crate::model::features::{FeatureLayout, MIN_SCALE, capacity, measured};
+use crate::stats::{mean, median};
 use crate::types::{Target, Window};
 
 /// No real node is this many times faster or slower than its group's median.
@@ -17,7 +18,7 @@ const MAX_ERROR: f32 = 0.15;
 const LATENCY_GAIN: f32 = 0.97;
 
 /// Sets each node's slowness. Among three or more, it drops the outliers and returns their number.
-pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
+pub fn screen(sample: &mut TrainingSample, preset: Preset) -> u32 {
     let before = sample.nodes.len();
     if before < 2 {
         return 0;
@@ -52,16 +53,16 @@ pub fn screen(sample: &mut Sample, preset: Preset) -> u32 {
 
 /// Returns each node's relative error, which is infinite if its speed cannot be real.
 fn adjust_speeds(
-    sample: &mut Sample,
-    nodes: &[Vec<Observation>],
+    sample: &mut TrainingSample,
+    nodes: &[Vec<CostObservation>],
     linear: &Linear,
 ) -> Vec<Option<f32>> {
-    let fit = |(node, observations): (&Node, &Vec<Observation>)| {
+    let fit = |(node, observations): (&NodeSample, &Vec<CostObservation>)| {
         compare(observations, linear).map(|(ratio, error)| (ratio * node.slowness, error))
     };
     let fits: Vec<_> = sample.nodes.iter().zip(nodes).map(fit).collect();
     let usual = median(fits.iter().flatten().map(|fit| fit.0)).unwrap_or(1.0);
-    let adjust = |(node, fit): (&mut Node, Option<(f32, f32)>)| {
+    let adjust = |(node, fit): (&mut NodeSample, Option<(f32, f32)>)| {
         let (ratio, error) = fit?;
         node.slowness = (ratio / usual).clamp(MAX_SLOWNESS.recip(), MAX_SLOWNESS);
         Some(if node.slowness == ratio / usual {
@@ -74,7 +75,7 @@ fn adjust_speeds(
 }
 
 /// A node's CPU over the group's costs for its requests, and the relative error left after that.
-fn compare(node: &[Observation], linear: &Linear) -> Option<(f32, f32)> {
+fn compare(node: &[CostObservation], linear: &Linear) -> Option<(f32, f32)> {
     let usable = node.iter().filter(|o| !o.is_saturated());
     let pairs: Vec<_> = usable
         .map(|o| (o.value.max(MIN_SCALE), o.predict(linear).max(MIN_SCALE)))
@@ -89,7 +90,7 @@ fn compare(node: &[Observation], linear: &Linear) -> Option<(f32, f32)> {
 }
 
 /// Fills in the layout's CPU, bytes and latency for each template.
-pub fn fit(sample: &Sample, layout: &mut Layout) {
+pub fn fit(sample: &TrainingSample, layout: &mut FeatureLayout) {
     let (vocabulary, slots) = (&layout.vocabulary, layout.vocabulary.slot_count());
     let fit_sum = |total: fn(&Window, &Traffic) -> Option<f32>| {
         let nodes = observe(sample, vocabulary, |window, traffic, _| {
@@ -100,7 +101,7 @@ pub fn fit(sample: &Sample, layout: &mut Layout) {
     layout.bytes = fit_sum(|window, _| measured(window, Target::Throughput));
     layout.latency = fit_sum(|_, traffic| traffic.in_flight);
 
-    let in_flight = |node: &Node| {
+    let in_flight = |node: &NodeSample| {
         let sums = node.kept().filter_map(|window| {
             Some(window.latency.as_ref()?.sum_seconds() as f32 / window.logged_seconds as f32)
         });
@@ -131,10 +132,10 @@ pub fn fit(sample: &Sample, layout: &mut Layout) {
 /// CPU as the median node would have used it. Given the usual number of requests in progress,
 /// summed latency is among the inputs.
 fn observe_cpu(
-    sample: &Sample,
+    sample: &TrainingSample,
     vocabulary: &Vocabulary,
     usual_in_flight: Option<f32>,
-) -> Vec<Vec<Observation>> {
+) -> Vec<Vec<CostObservation>> {
     observe(sample, vocabulary, |window, traffic, slowness| {
         let mut observation = observation(traffic, measured(window, Target::Cpu)? / slowness);
         observation.ceiling = capacity(window).unwrap_or(f32::INFINITY) / slowness;
@@ -150,10 +151,10 @@ fn observe_cpu(
 }
 
 fn observe(
-    sample: &Sample,
+    sample: &TrainingSample,
     vocabulary: &Vocabulary,
-    read: impl Fn(&Window, &Traffic, f32) -> Option<Observation>,
-) -> Vec<Vec<Observation>> {
+    read: impl Fn(&Window, &Traffic, f32) -> Option<CostObservation>,
+) -> Vec<Vec<CostObservation>> {
     let mut traffic = Traffic::default();
     let nodes = sample.nodes.iter().map(|node| {
         let each = |window| {
@@ -166,9 +167,9 @@ fn observe(
     nodes.collect()
 }
 
-fn observation(traffic: &Traffic, value: f32) -> Observation {
+fn observation(traffic: &Traffic, value: f32) -> CostObservation {
     let rate = traffic.served().map(|(_, rate)| rate).sum();
-    Observation {
+    CostObservation {
         inputs: traffic.served().collect(),
         rate,
         value,

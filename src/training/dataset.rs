@@ -1,10 +1,10 @@
 //! The sampled windows as the networks see them, each with what came after.
 
-use super::sample::{Node, Sample};
-use super::statistics::{mean, quantile};
-use crate::models::Preset;
-use crate::models::features::{Basis, Encoder, Frame, Layout, measured};
-use crate::models::predictors::{Band, CGP_POINTS, Role};
+use super::sample::{NodeSample, TrainingSample};
+use crate::model::Preset;
+use crate::model::features::{Basis, Encoder, FeatureLayout, Frame, measured};
+use crate::model::predictors::{Band, CGP_POINTS, LstmRole};
+use crate::stats::{mean, quantile};
 use crate::types::Target;
 
 /// The length of the LSTMs' sequences, as published.
@@ -15,7 +15,7 @@ const MAX_LEAD_IN: usize = 300_000;
 const MAX_WEIGHT: f32 = 30.0;
 
 pub struct Dataset<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a FeatureLayout,
     /// Each example comes after the rest of its sequence.
     pub frames: Vec<Frame>,
     pub fitting: Vec<Example>,
@@ -41,16 +41,16 @@ pub struct Label {
 
 impl Example {
     /// In the order of the role's bases.
-    pub fn labels(&self, role: Role) -> &[Option<Label>] {
+    pub fn labels(&self, role: LstmRole) -> &[Option<Label>] {
         match role {
-            Role::Estimate => &self.estimates,
+            LstmRole::Estimate => &self.estimates,
             _ => &self.forecasts,
         }
     }
 }
 
 impl<'a> Dataset<'a> {
-    pub fn new(sample: &Sample, layout: &'a Layout) -> Self {
+    pub fn new(sample: &TrainingSample, layout: &'a FeatureLayout) -> Self {
         let stretches: usize = sample.nodes.iter().map(|node| node.stretches.len()).sum();
         let memory = layout
             .scales
@@ -83,7 +83,7 @@ impl<'a> Dataset<'a> {
         dataset
     }
 
-    fn encode(&mut self, node: &Node, lead_in: usize) -> Vec<Example> {
+    fn encode(&mut self, node: &NodeSample, lead_in: usize) -> Vec<Example> {
         let (mut encoder, mut next) = (Encoder::new(self.layout), 0);
         let mut examples = Vec::new();
         self.frames
@@ -109,7 +109,7 @@ impl<'a> Dataset<'a> {
     }
 
     /// For the newest frame. The labels' weights are still plain units.
-    fn example(&self, node: &Node, index: usize) -> Example {
+    fn example(&self, node: &NodeSample, index: usize) -> Example {
         let frame = self.frames.len() - 1;
         let label = |basis: &Option<Basis>, target: Target, horizon: u32| {
             let later = node.later(index, horizon)?;
@@ -173,7 +173,7 @@ impl<'a> Dataset<'a> {
     pub fn labelled<'b>(
         &'b self,
         examples: &'b [Example],
-        role: Role,
+        role: LstmRole,
         index: usize,
     ) -> impl Iterator<Item = (&'b Frame, &'b Basis, Label)> {
         examples.iter().filter_map(move |example| {

@@ -3,14 +3,14 @@
 use anyhow::{Result, ensure};
 
 use super::regression::MIN_OBSERVATIONS;
-use super::sample::{Node, Sample};
-use super::statistics::{mean, median};
-use crate::models::Preset;
-use crate::models::features::{Layout, MIN_SCALE, Scale, capacity, measured};
+use super::sample::{NodeSample, TrainingSample};
+use crate::model::Preset;
+use crate::model::features::{FeatureLayout, MIN_SCALE, TargetStats, capacity, measured};
+use crate::stats::{mean, median};
 use crate::types::Target;
 
 /// A layout without horizons, periods or costs.
-pub fn describe(sample: &Sample, preset: Preset) -> Result<Layout> {
+pub fn describe(sample: &TrainingSample, preset: Preset) -> Result<FeatureLayout> {
     let scales: Vec<_> = Target::ALL
         .into_iter()
         .filter_map(|target| scale(sample, target))
@@ -23,7 +23,7 @@ pub fn describe(sample: &Sample, preset: Preset) -> Result<Layout> {
         .nodes
         .iter()
         .filter_map(|node| node.kept().filter_map(capacity).last());
-    Ok(Layout {
+    Ok(FeatureLayout {
         preset,
         window_seconds: sample.window_seconds,
         horizons: Vec::new(),
@@ -36,8 +36,8 @@ pub fn describe(sample: &Sample, preset: Preset) -> Result<Layout> {
     })
 }
 
-fn scale(sample: &Sample, target: Target) -> Option<Scale> {
-    let values = |node: &Node| {
+fn scale(sample: &TrainingSample, target: Target) -> Option<TargetStats> {
+    let values = |node: &NodeSample| {
         node.kept()
             .filter_map(|window| measured(window, target))
             .collect()
@@ -47,7 +47,7 @@ fn scale(sample: &Sample, target: Target) -> Option<Scale> {
     let vote = |size: fn(&[f32]) -> Option<f32>| {
         Some(median(nodes.iter().filter_map(|values| size(values)))?.max(MIN_SCALE))
     };
-    Some(Scale {
+    Some(TargetStats {
         target,
         typical: vote(|values| mean(values.iter().map(|value| value.abs())))?,
         change: vote(|values| mean(values.windows(2).map(|pair| (pair[1] - pair[0]).abs())))?,

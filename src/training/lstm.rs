@@ -8,13 +8,13 @@ use fastrand::Rng;
 use super::TrainOptions;
 use super::dataset::{Dataset, Example, Label, SEQUENCE, band};
 use super::progress::Progress;
-use super::statistics::spread;
-use crate::models::Preset;
-use crate::models::features::Basis;
-use crate::models::lstm::{
-    Cell, Dropout, Lstm, Matrix, Optimiser, Pass, Read, Rows, Shape, TensorPass,
+use crate::model::Preset;
+use crate::model::features::Basis;
+use crate::model::predictors::{Band, LstmRole, TrainedLstm, read_quantiles};
+use crate::nn::lstm::{
+    Cell, Dropout, Lstm, Matrix, Optimiser, Pass, Read, Shape, SparseRows, TensorPass,
 };
-use crate::models::predictors::{Band, Role, TrainedLstm, read_quantiles};
+use crate::stats::spread;
 
 const BATCH: usize = 32;
 const MAX_VALIDATION: usize = 1024;
@@ -25,7 +25,7 @@ const MAX_SLOPE: f32 = 8.0;
 const CONSTANT_STEPS: usize = 20_000;
 const CONSTANT_RATE: f32 = 0.3;
 
-struct Recipe {
+struct Hyperparameters {
     hidden: usize,
     cell: Cell,
     dropout: f32,
@@ -44,7 +44,7 @@ struct Recipe {
     patience: usize,
 }
 
-impl Recipe {
+impl Hyperparameters {
     fn of(preset: Preset) -> Self {
         match preset {
             Preset::Default => Self {
@@ -79,17 +79,17 @@ impl Recipe {
 
 pub fn fit(
     dataset: &Dataset,
-    role: Role,
+    role: LstmRole,
     options: &TrainOptions,
     gpu: Option<&candle_core::Device>,
     progress: &Progress,
 ) -> Result<TrainedLstm> {
-    let recipe = Recipe::of(options.preset);
+    let recipe = Hyperparameters::of(options.preset);
     let rng = &mut Rng::with_seed(options.seed.wrapping_mul(3).wrapping_add(role as u64));
     let mut net = first_weights(dataset, role, &recipe, rng);
     if options.preset == Preset::Default {
         let steps = (CONSTANT_STEPS as f64 * options.effort.clamp(0.05, 1.0)) as usize;
-        net.silence();
+        net.zero_output_layer();
         fit_constants(dataset, role, steps, net.output_bias_mut(), rng);
     }
     let mut trainer = Trainer::new(dataset, role, gpu);
@@ -139,7 +139,12 @@ pub fn fit(
     })
 }
 
-fn first_weights(dataset: &Dataset, role: Role, recipe: &Recipe, rng: &mut Rng) -> Lstm {
+fn first_weights(
+    dataset: &Dataset,
+    role: LstmRole,
+    recipe: &Hyperparameters,
+    rng: &mut Rng,
+) -> Lstm {
     let layout = dataset.layout;
     let shape = Shape {
         inputs: role.input_count(layout),
@@ -157,7 +162,7 @@ fn first_weights(dataset: &Dataset, role: Role, recipe: &Recipe, rng: &mut Rng) 
 /// when to depart from them, and where there is nothing to learn it stays a sound linear model.
 fn fit_constants(
     dataset: &Dataset,
-    role: Role,
+    role: LstmRole,
     steps: usize,
     constants: &mut [f32],
     rng: &mut Rng,
@@ -220,8 +225,8 @@ enum Engine {
 
 struct Trainer<'a> {
     dataset: &'a Dataset<'a>,
-    role: Role,
-    rows: Rows,
+    role: LstmRole,
+    rows: SparseRows,
     engine: Engine,
     ends: Vec<usize>,
     slopes: Matrix,
@@ -237,8 +242,8 @@ struct Item<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    fn new(dataset: &'a Dataset, role: Role, gpu: Option<&candle_core::Device>) -> Self {
-        let mut rows = Rows::new();
+    fn new(dataset: &'a Dataset, role: LstmRole, gpu: Option<&candle_core::Device>) -> Self {
+        let mut rows = SparseRows::new();
         for frame in &dataset.frames {
             rows.push(role.inputs(dataset.layout.preset, frame).iter().copied());
         }

@@ -1,7 +1,7 @@
 //! Fitting models and judging them.
 
 pub mod backtest;
-pub mod gate;
+pub mod holdout;
 
 mod cgp;
 mod costs;
@@ -12,7 +12,6 @@ mod periods;
 mod progress;
 mod regression;
 mod sample;
-mod statistics;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -22,13 +21,14 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use crate::models::features::{Layout, MAX_HORIZONS};
-use crate::models::predictors::{Role, TrainedCgp};
-use crate::models::{Contents, Device, Model, Preset, Summary};
+use crate::model::features::{FeatureLayout, MAX_HORIZONS};
+use crate::model::predictors::{LstmRole, TrainedCgp};
+use crate::model::{Contents, Model, Preset, Summary};
+use crate::nn::Device;
 use crate::types::Window;
 use dataset::Dataset;
 use progress::Progress;
-use sample::Sample;
+use sample::TrainingSample;
 
 /// The fewest windows that [`train`] accepts.
 pub const MIN_WINDOWS: usize = 120;
@@ -96,7 +96,7 @@ pub fn train(
     drop(dataset);
 
     let model = Arc::new(Model::new(contents.clone())?);
-    contents.summary.validation = gate::validate(&model, &sample);
+    contents.summary.validation = holdout::validate(&model, &sample);
     Model::new(contents)
 }
 
@@ -109,7 +109,7 @@ pub fn evolve(histories: &[NodeHistory], options: &TrainOptions) -> Result<Vec<T
 
 /// A model with costs and no networks, which takes milliseconds and needs few windows.
 pub fn fit_costs(histories: &[NodeHistory]) -> Result<Model> {
-    let mut sample = Sample::new(histories, regression::MIN_OBSERVATIONS)?;
+    let mut sample = TrainingSample::new(histories, regression::MIN_OBSERVATIONS)?;
     let contents = fit_sums(&mut sample, &TrainOptions::default())?;
     ensure!(
         contents.layout.costs.is_some(),
@@ -123,8 +123,8 @@ pub fn fit_costs(histories: &[NodeHistory]) -> Result<Model> {
 fn prepare<'a>(
     histories: &'a [NodeHistory],
     options: &TrainOptions,
-) -> Result<(Sample<'a>, Contents)> {
-    let mut sample = Sample::new(histories, MIN_WINDOWS)?;
+) -> Result<(TrainingSample<'a>, Contents)> {
+    let mut sample = TrainingSample::new(histories, MIN_WINDOWS)?;
     let mut contents = fit_sums(&mut sample, options)?;
     contents.layout.horizons = usable_horizons(&sample, options)?;
     periods::detect(&sample, &mut contents.layout);
@@ -132,7 +132,7 @@ fn prepare<'a>(
 }
 
 /// Everything but the networks. It drops from `sample` the nodes that cannot be believed.
-fn fit_sums(sample: &mut Sample, options: &TrainOptions) -> Result<Contents> {
+fn fit_sums(sample: &mut TrainingSample, options: &TrainOptions) -> Result<Contents> {
     let excluded_nodes = costs::screen(sample, options.preset);
     let mut layout = layout::describe(sample, options.preset)?;
     costs::fit(sample, &mut layout);
@@ -156,7 +156,7 @@ fn fit_sums(sample: &mut Sample, options: &TrainOptions) -> Result<Contents> {
 }
 
 /// Those asked for, less any so long that the history holds too few examples of it.
-fn usable_horizons(sample: &Sample, options: &TrainOptions) -> Result<Vec<u32>> {
+fn usable_horizons(sample: &TrainingSample, options: &TrainOptions) -> Result<Vec<u32>> {
     let mut horizons = match options.horizons.is_empty() {
         true => default_horizons(sample.window_seconds),
         false => options.horizons.clone(),
@@ -178,12 +178,12 @@ fn usable_horizons(sample: &Sample, options: &TrainOptions) -> Result<Vec<u32>> 
     Ok(horizons)
 }
 
-fn roles(layout: &Layout) -> Vec<Role> {
+fn roles(layout: &FeatureLayout) -> Vec<LstmRole> {
     let (has_log, looks_ahead) = (layout.has_log(), !layout.horizons.is_empty());
     let wanted = [
-        (Role::Estimate, has_log),
-        (Role::Forecast, has_log && looks_ahead),
-        (Role::History, looks_ahead),
+        (LstmRole::Estimate, has_log),
+        (LstmRole::Forecast, has_log && looks_ahead),
+        (LstmRole::History, looks_ahead),
     ];
     wanted
         .into_iter()

@@ -1,7 +1,7 @@
 //! Finding the cycles in each target, such as a cache's expiry or an hourly job.
 
-use super::sample::Sample;
-use crate::models::features::{Layout, MAX_PERIOD, Scale, measured, squash};
+use super::sample::TrainingSample;
+use crate::model::features::{FeatureLayout, MAX_PERIOD, TargetStats, measured, squash};
 use crate::types::Window;
 
 const LONGEST_SHORT_PERIOD: usize = 300;
@@ -9,7 +9,7 @@ const WINDOWS_SEARCHED: usize = 8192;
 const DAY_SECONDS: u32 = 86_400;
 
 /// Fills in the scales' periods, from the latest windows of the node with the median history.
-pub fn detect(sample: &Sample, layout: &mut Layout) {
+pub fn detect(sample: &TrainingSample, layout: &mut FeatureLayout) {
     let mut nodes: Vec<_> = sample
         .nodes
         .iter()
@@ -37,7 +37,7 @@ pub fn detect(sample: &Sample, layout: &mut Layout) {
 }
 
 /// The changes between windows, with the large ones tamed so that a few cannot make a period.
-fn steps(windows: &[&Window], scale: &Scale) -> Vec<f32> {
+fn steps(windows: &[&Window], scale: &TargetStats) -> Vec<f32> {
     let values: Vec<_> = windows
         .iter()
         .map(|window| measured(window, scale.target))

@@ -1,7 +1,8 @@
 //! Fitting a non-negative weight to each template by least absolute error.
 
-use super::statistics::{mean, median};
-use crate::models::costs::{Linear, nnls};
+use crate::costs::prices::Linear;
+use crate::stats::nnls;
+use crate::stats::{mean, median};
 
 pub const MIN_OBSERVATIONS: usize = 10;
 /// Above this share of its ceiling a value may have been held down by it.
@@ -11,7 +12,7 @@ const ROUNDS: usize = 6;
 /// A template is expected to cost within about this many times the mean request.
 const PRIOR_SPREAD: f64 = 3.0;
 
-pub struct Observation {
+pub struct CostObservation {
     /// Sorted by input.
     pub inputs: Vec<(u32, f32)>,
     /// Requests per second.
@@ -20,7 +21,7 @@ pub struct Observation {
     pub ceiling: f32,
 }
 
-impl Observation {
+impl CostObservation {
     pub fn is_saturated(&self) -> bool {
         self.value >= SATURATION * self.ceiling
     }
@@ -36,7 +37,7 @@ impl Observation {
 
 /// Fits each node's observations together. The first `slots` inputs are templates, which lean
 /// towards the mean request's cost as far as the data leave them open; `others` follow.
-pub fn fit(nodes: &[Vec<Observation>], slots: usize, others: usize) -> Option<Linear> {
+pub fn fit(nodes: &[Vec<CostObservation>], slots: usize, others: usize) -> Option<Linear> {
     if nodes.iter().flatten().filter(|o| !o.is_saturated()).count() < MIN_OBSERVATIONS {
         return None;
     }
@@ -45,7 +46,7 @@ pub fn fit(nodes: &[Vec<Observation>], slots: usize, others: usize) -> Option<Li
             .iter()
             .filter_map(|node| mean(node.iter().map(|o| o.rate))),
     )?;
-    let per_request = |node: &Vec<Observation>| {
+    let per_request = |node: &Vec<CostObservation>| {
         let (value, rate) = (
             mean(node.iter().map(|o| o.value))?,
             mean(node.iter().map(|o| o.rate))?,
@@ -87,7 +88,11 @@ pub fn fit(nodes: &[Vec<Observation>], slots: usize, others: usize) -> Option<Li
 
 /// Gives each node a constant of its own, as an input after the others. A window's weight is one
 /// over its node's size, or its own if that is far greater, so large counts cannot outvote the rest.
-fn weigh(nodes: &[Vec<Observation>], usual_rate: f32, inputs: usize) -> Vec<(Observation, f32)> {
+fn weigh(
+    nodes: &[Vec<CostObservation>],
+    usual_rate: f32,
+    inputs: usize,
+) -> Vec<(CostObservation, f32)> {
     let mut weighed = Vec::new();
     for (node, constant) in nodes.iter().zip(inputs as u32..) {
         let size = mean(node.iter().map(|o| o.rate))
@@ -97,7 +102,7 @@ fn weigh(nodes: &[Vec<Observation>], usual_rate: f32, inputs: usize) -> Vec<(Obs
             let inputs = [&observation.inputs[..], &[(constant, 1.0)]].concat();
             let weight = size.max(observation.rate / 3.0).max(1e-6).recip();
             weighed.push((
-                Observation {
+                CostObservation {
                     inputs,
                     ..*observation
                 },
@@ -109,7 +114,7 @@ fn weigh(nodes: &[Vec<Observation>], usual_rate: f32, inputs: usize) -> Vec<(Obs
 }
 
 /// A saturated window says only that its requests cost at least so much.
-fn is_informative(observation: &Observation, linear: &Linear, round: usize) -> bool {
+fn is_informative(observation: &CostObservation, linear: &Linear, round: usize) -> bool {
     match observation.is_saturated() {
         true => round > 0 && observation.predict(linear) < observation.value,
         // Beyond the ceiling the estimate is flat, so the error there does not depend on the weights.
@@ -132,7 +137,7 @@ impl Equations {
         }
     }
 
-    fn add(&mut self, observation: &Observation, weight: f64) {
+    fn add(&mut self, observation: &CostObservation, weight: f64) {
         let size = self.rhs.len();
 
         for (count, &(input, value)) in observation.inputs.iter().enumerate() {

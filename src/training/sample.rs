@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::NodeHistory;
-use super::statistics::{mean, median, spread};
+use crate::stats::{mean, median, spread};
 use crate::types::{Timestamp, Window};
 
 const MAX_WINDOWS: usize = 20_000;
@@ -17,12 +17,12 @@ const LEAST_PER_NODE: usize = 300;
 /// A long history is sampled in unbroken stretches of about this many windows.
 const STRETCH: usize = 128;
 
-pub struct Sample<'a> {
+pub struct TrainingSample<'a> {
     pub window_seconds: u32,
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: Vec<NodeSample<'a>>,
 }
 
-pub struct Node<'a> {
+pub struct NodeSample<'a> {
     /// All of them, in order.
     pub windows: Vec<&'a Window>,
     /// The stretches to learn from.
@@ -33,7 +33,7 @@ pub struct Node<'a> {
     pub slowness: f32,
 }
 
-impl<'a> Sample<'a> {
+impl<'a> TrainingSample<'a> {
     /// Some node must have `least` windows.
     pub fn new(histories: &'a [NodeHistory], least: usize) -> Result<Self> {
         let window_seconds = usual_width(histories);
@@ -55,7 +55,7 @@ impl<'a> Sample<'a> {
         let budget = ((MAX_TEMPLATE_COUNTS / templates) as usize).clamp(LEAST_BUDGET, MAX_WINDOWS);
         let chosen: Vec<_> = spread(&nodes, budget / LEAST_PER_NODE).collect();
         let node = |(index, windows): (usize, &&Vec<&'a Window>)| {
-            Node::new(
+            NodeSample::new(
                 windows.to_vec(),
                 budget / chosen.len(),
                 index as f32 / chosen.len() as f32,
@@ -68,7 +68,7 @@ impl<'a> Sample<'a> {
     }
 
     pub fn windows(&self) -> impl Iterator<Item = &'a Window> {
-        self.nodes.iter().flat_map(Node::kept)
+        self.nodes.iter().flat_map(NodeSample::kept)
     }
 
     /// The first and last start.
@@ -86,7 +86,7 @@ impl<'a> Sample<'a> {
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> NodeSample<'a> {
     /// `stagger`, from 0 to 1, shifts the stretches so that different nodes cover different times.
     fn new(windows: Vec<&'a Window>, budget: usize, stagger: f32) -> Self {
         let count = if windows.len() <= budget {

@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::models::{Network, Runner};
+use crate::model::{Network, Runner};
 use crate::types::Target::{self, Requests};
 use crate::types::{Cpu, Latency, Template, TemplateCount, Timestamp};
 
@@ -426,7 +426,7 @@ fn the_gate_prefers_the_model_that_knows_the_service() {
         0.1,
     );
     let later = [Server { seed: 5, ..SERVER }.history(200)];
-    let score = |model, from| gate::score(model, &later, Timestamp::from_seconds(from));
+    let score = |model, from| holdout::score(model, &later, Timestamp::from_seconds(from));
     assert!(score(&good, 100).unwrap() < score(&stale, 100).unwrap().min(0.8));
     assert_eq!(score(&good, 195), None);
 }
@@ -442,19 +442,19 @@ fn the_gpus_training_code_run_on_the_cpu_finds_the_kernels_weights() {
     let dataset = Dataset::new(&sample, &contents.layout);
     let [kernels, tensors] = [None, Some(&candle_core::Device::Cpu)].map(|device| {
         let progress = Progress::new(&|_| {}, 1);
-        lstm::fit(&dataset, Role::Forecast, &options, device, &progress)
+        lstm::fit(&dataset, LstmRole::Forecast, &options, device, &progress)
             .unwrap()
             .net
     });
     let mut untrained = kernels.clone();
-    untrained.silence();
+    untrained.zero_output_layer();
     assert_ne!(kernels, untrained);
     let gaps = kernels
         .weights()
         .iter()
         .zip(tensors.weights())
         .map(|(a, b)| (a - b).abs());
-    assert!(statistics::mean(gaps).unwrap() < 1e-5);
+    assert!(crate::stats::mean(gaps).unwrap() < 1e-5);
 }
 
 #[test]

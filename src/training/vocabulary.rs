@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::sample::Sample;
-use crate::models::Preset;
-use crate::models::features::Vocabulary;
+use super::sample::TrainingSample;
+use crate::costs::vocabulary::Vocabulary;
+use crate::model::Preset;
 use crate::templates::{Rules, generalise};
 use crate::types::{Template, TemplateId};
 
@@ -18,7 +18,7 @@ const LEAST_WINDOWS: u64 = 3;
 const STATIC_ASSETS: [&str; 5] = ["{script}", "{style}", "{image}", "{font}", "{media}"];
 
 #[derive(Clone, Copy, Default)]
-struct Usage {
+struct TemplateUsage {
     nodes: usize,
     windows: u64,
     /// Its share of each node's requests, in billionths: the sum over nodes, and the largest.
@@ -26,7 +26,7 @@ struct Usage {
     top_share: u64,
 }
 
-impl Usage {
+impl TemplateUsage {
     fn add(&mut self, other: Self) {
         self.nodes += other.nodes;
         self.windows += other.windows;
@@ -35,8 +35,8 @@ impl Usage {
     }
 }
 
-pub fn choose(sample: &Sample, preset: Preset) -> Vocabulary {
-    let (most_inputs, has_input): (usize, fn(&Template, &Usage) -> bool) = match preset {
+pub fn choose(sample: &TrainingSample, preset: Preset) -> Vocabulary {
+    let (most_inputs, has_input): (usize, fn(&Template, &TemplateUsage) -> bool) = match preset {
         Preset::Default => (511, |_, usage| usage.windows >= LEAST_WINDOWS),
         Preset::Published => (2049, |template, _| {
             !STATIC_ASSETS
@@ -46,7 +46,7 @@ pub fn choose(sample: &Sample, preset: Preset) -> Vocabulary {
     };
     let seen = usage(sample);
     let renamed = merge_routes(&seen, sample.nodes.len(), most_inputs);
-    let mut merged: HashMap<&Template, Usage> = HashMap::new();
+    let mut merged: HashMap<&Template, TemplateUsage> = HashMap::new();
     for (template, &usage) in &seen {
         merged
             .entry(renamed.get(&template.id()).unwrap_or(template))
@@ -85,8 +85,8 @@ pub fn choose(sample: &Sample, preset: Preset) -> Vocabulary {
     Vocabulary::new(templates, own_slots, &aliases)
 }
 
-fn usage<'a>(sample: &Sample<'a>) -> HashMap<&'a Template, Usage> {
-    let mut usage: HashMap<_, Usage> = HashMap::new();
+fn usage<'a>(sample: &TrainingSample<'a>) -> HashMap<&'a Template, TemplateUsage> {
+    let mut usage: HashMap<_, TemplateUsage> = HashMap::new();
     for node in &sample.nodes {
         let mut counts: foldhash::HashMap<_, (u64, u64)> = Default::default();
         for count in node.kept().flat_map(|window| &window.templates) {
@@ -96,7 +96,7 @@ fn usage<'a>(sample: &Sample<'a>) -> HashMap<&'a Template, Usage> {
         let total: f64 = node.kept().map(|window| window.requests() as f64).sum();
         for (template, (windows, requests)) in counts {
             let share = (requests as f64 / total * 1e9) as u64;
-            usage.entry(template).or_default().add(Usage {
+            usage.entry(template).or_default().add(TemplateUsage {
                 nodes: 1,
                 windows,
                 share,
@@ -111,11 +111,11 @@ fn usage<'a>(sample: &Sample<'a>) -> HashMap<&'a Template, Usage> {
 /// each template's loudest node has no say in the rules, and what it alone saw joins the mask that
 /// covers it.
 fn merge_routes(
-    seen: &HashMap<&Template, Usage>,
+    seen: &HashMap<&Template, TemplateUsage>,
     nodes: usize,
     most_rules: usize,
 ) -> HashMap<TemplateId, Template> {
-    let vote = |usage: &Usage| {
+    let vote = |usage: &TemplateUsage| {
         if nodes < 3 {
             usage.share
         } else {

@@ -1,14 +1,9 @@
-//! Pages, reports and metrics.
+//! Pages and reports.
 
 pub mod chart;
 pub mod dashboard;
 mod guard;
-pub mod load;
-pub mod metrics;
 pub mod report;
 mod server;
 
 pub use server::Server;
-
-#[cfg(test)]
-pub(crate) mod samples;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Counted;
-use super::tally::{Places, Tally, add_totals};
+use super::tally::{Tally, TallyIndex, add_totals};
 use crate::logs::Request;
 use crate::templates::is_sign_of_a_route;
 use crate::types::{Template, TemplateCount, Timestamp, Window};
@@ -35,7 +35,7 @@ impl Backends {
         tally: &mut Tally,
         request: &Request<'_>,
         weight: u32,
-        places: &mut Places,
+        places: &mut TallyIndex,
     ) -> bool {
         let name = request
             .backend

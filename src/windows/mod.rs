@@ -1,7 +1,7 @@
 //! Counts requests into windows by the log's own clock, and decides when each window is whole.
 
 mod backends;
-mod pace;
+mod clock;
 mod tally;
 
 use std::collections::VecDeque;
@@ -9,8 +9,8 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use self::backends::Backends;
-use self::pace::Pace;
-use self::tally::{Places, Tally};
+use self::clock::LogClock;
+use self::tally::{Tally, TallyIndex};
 use crate::logs::Request;
 use crate::templates::{Slot, Templater};
 use crate::types::{Timestamp, Window};
@@ -46,7 +46,7 @@ pub struct Counted {
 
 /// What befell requests on their way into a window.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Mishaps {
+pub struct AnomalyCounts {
     pub late: u64,
     pub wild: u64,
     pub backends_overflowed: u64,
@@ -64,7 +64,7 @@ struct Provides {
 pub struct SavedWindows {
     width: u32,
     next: Option<Timestamp>,
-    pace: Pace,
+    pace: LogClock,
     provides: Provides,
     open: Vec<Counted>,
 }
@@ -87,10 +87,10 @@ pub struct Windows {
     last_time: Timestamp,
     fills_gaps: bool,
     provides: Provides,
-    pace: Pace,
-    places: Places,
+    pace: LogClock,
+    places: TallyIndex,
     backends: Backends,
-    mishaps: Mishaps,
+    anomalies: AnomalyCounts,
 }
 
 /// The longest run of windows without lines that counts as quiet.
@@ -134,10 +134,10 @@ impl Windows {
             last_time: Timestamp::default(),
             fills_gaps: true,
             provides: Provides::default(),
-            pace: Pace::new(max_lateness_seconds),
-            places: Places::default(),
+            pace: LogClock::new(max_lateness_seconds),
+            places: TallyIndex::default(),
             backends: Backends::default(),
-            mishaps: Mishaps::default(),
+            anomalies: AnomalyCounts::default(),
         }
     }
 
@@ -145,8 +145,8 @@ impl Windows {
         self.fills_gaps = false;
     }
 
-    pub fn mishaps(&self) -> Mishaps {
-        self.mishaps
+    pub fn anomalies(&self) -> AnomalyCounts {
+        self.anomalies
     }
 
     pub fn lateness_seconds(&self) -> f64 {
@@ -169,7 +169,7 @@ impl Windows {
     ) {
         let time = match request.end {
             Some(end) => self.pace.correct(end, now).unwrap_or_else(|now| {
-                self.mishaps.wild += 1;
+                self.anomalies.wild += 1;
                 now
             }),
             None => now.unwrap_or(self.last_time),
@@ -179,7 +179,7 @@ impl Windows {
             Some((at, start, end)) if start <= time && time < end => (at, start),
             _ => self.turn_to(time, now),
         };
-        self.mishaps.late += u64::from(self.next.is_some_and(|next| start < next));
+        self.anomalies.late += u64::from(self.next.is_some_and(|next| start < next));
         self.provides = Provides {
             errors: request.failed.is_some(),
             bytes: request.bytes.is_some(),
@@ -192,7 +192,7 @@ impl Windows {
                 .backends
                 .count(tally, request, weight, &mut self.places)
         {
-            self.mishaps.backends_overflowed += 1;
+            self.anomalies.backends_overflowed += 1;
         }
     }
 
@@ -325,9 +325,9 @@ impl Windows {
         let current = now.floor(self.width);
         // The current window began before we looked, so it would read too low.
         let upcoming = current.plus_seconds(self.width.into());
-        let limit = upcoming.plus_seconds(pace::MAX_EARLY_SECONDS);
+        let limit = upcoming.plus_seconds(clock::MAX_EARLY_SECONDS);
         while let Some(tally) = self.open.pop_back_if(|tally| tally.start() > limit) {
-            self.mishaps.wild += tally.requests();
+            self.anomalies.wild += tally.requests();
             let at = self.place(current);
             self.open[at].absorb(*tally);
         }

@@ -30,13 +30,13 @@ pub struct Tally {
 
 /// Remembers where each slot and latency bucket was last counted, so that the next request needs no
 /// search, and keeps closed tallies for reuse.
-pub struct Places {
+pub struct TallyIndex {
     by_slot: Vec<u32>,
     by_bucket: [u8; 256],
     spare: VecDeque<Box<Tally>>,
 }
 
-impl Default for Places {
+impl Default for TallyIndex {
     fn default() -> Self {
         Self {
             by_slot: Vec::new(),
@@ -46,7 +46,7 @@ impl Default for Places {
     }
 }
 
-impl Places {
+impl TallyIndex {
     fn add_to_bucket(&mut self, buckets: &mut Vec<(u8, u32)>, bucket: u8, weight: u32) {
         let at = buckets.partition_point(|entry| entry.0 < bucket);
         match buckets.get_mut(at) {
@@ -154,7 +154,13 @@ impl Tally {
     }
 
     #[inline(always)]
-    pub fn count(&mut self, request: &Request<'_>, slot: Slot, weight: u32, places: &mut Places) {
+    pub fn count(
+        &mut self,
+        request: &Request<'_>,
+        slot: Slot,
+        weight: u32,
+        places: &mut TallyIndex,
+    ) {
         let hint = places.by_slot.get(slot.index()).map(|&at| at as usize);
         let is_current = |&at: &usize| self.counts.get(at).is_some_and(|count| count.slot == slot);
         let at = hint
@@ -170,7 +176,7 @@ impl Tally {
         add_totals(&mut self.window, request, weight, places);
     }
 
-    fn add_slot(&mut self, slot: Slot, places: &mut Places) -> usize {
+    fn add_slot(&mut self, slot: Slot, places: &mut TallyIndex) -> usize {
         if self.counts.len() >= MERGE_AT {
             self.counts.sort_unstable_by_key(|count| count.slot);
             self.counts.dedup_by(|next, kept| {
@@ -222,7 +228,12 @@ impl Tally {
 
 /// Adds all that a window holds of a request, but for its template.
 #[inline(always)]
-pub fn add_totals(window: &mut Window, request: &Request<'_>, weight: u32, places: &mut Places) {
+pub fn add_totals(
+    window: &mut Window,
+    request: &Request<'_>,
+    weight: u32,
+    places: &mut TallyIndex,
+) {
     let add = |total: &mut u64, value: u64| {
         *total = total.saturating_add(value.saturating_mul(weight.into()));
     };

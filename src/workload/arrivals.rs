@@ -89,7 +89,7 @@ fn period_micros(length: i64, mean_gap: i64) -> i64 {
 }
 
 /// One shifted copy of a rhythm.
-struct Layer {
+struct ShiftedRhythm {
     shift_micros: i64,
     next: usize,
     /// The share of its requests that are kept: less than 1 for a scale's fraction.
@@ -99,7 +99,7 @@ struct Layer {
 /// Endless arrival times, in order.
 pub struct Arrivals {
     rhythm: Rhythm,
-    layers: Vec<Layer>,
+    layers: Vec<ShiftedRhythm>,
     /// Each layer's next offset.
     due: BinaryHeap<Reverse<(i64, usize)>>,
     rng: fastrand::Rng,
@@ -113,13 +113,13 @@ impl Arrivals {
             let next = rhythm
                 .offsets
                 .partition_point(|&offset| offset < shift_micros);
-            Layer {
+            ShiftedRhythm {
                 shift_micros,
                 next,
                 share: scale - index as f64,
             }
         };
-        let layers: Vec<Layer> = (0..scale.ceil() as usize).map(layer).collect();
+        let layers: Vec<ShiftedRhythm> = (0..scale.ceil() as usize).map(layer).collect();
         let offsets = layers
             .iter()
             .map(|layer| rhythm.offset(layer.next) - layer.shift_micros);

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::deck::Deck;
-use super::examples::{Example, Output, Reservoirs};
+use super::examples::{Output, RequestExample, Reservoirs};
 use super::scripts::k6;
 use super::trace::{self, Event, Trace};
 use crate::logs::{Action, Request};
@@ -55,7 +55,7 @@ impl Collector {
         let Some((time, example)) =
             request
                 .end
-                .zip(Example::new(request, self.output, self.writes))
+                .zip(RequestExample::new(request, self.output, self.writes))
         else {
             self.left_out += 1;
             return;
@@ -73,7 +73,7 @@ impl Collector {
         if self.events.len() == MOST_EVENTS {
             self.events.pop_front();
         }
-        let client = request.visitor().unwrap_or_default();
+        let client = request.client_id().unwrap_or_default();
         self.events.push_back((Event { time, client, kind }, text));
     }
 
@@ -169,7 +169,7 @@ pub struct Writer {
     pub frame: (&'static str, &'static str),
     /// By kind, as are the examples.
     templates: Vec<Template>,
-    examples: Vec<Deck<Example>>,
+    examples: Vec<Deck<RequestExample>>,
     start: Option<Timestamp>,
     rng: fastrand::Rng,
 }
@@ -179,13 +179,13 @@ impl Writer {
         let elapsed = self.start.get_or_insert(event.time).until(event.time);
         let example = self.examples[event.kind].draw(&mut self.rng);
         match example.expect("every kind of a trace keeps an example") {
-            Example::Record(record) => record.write(event.time, event.client, out),
-            Example::Call(call) => call.write(
+            RequestExample::Record(record) => record.write(event.time, event.client, out),
+            RequestExample::Call(call) => call.write(
                 elapsed.as_millis() as u64,
                 self.templates[event.kind].text(),
                 out,
             ),
-            Example::Statement(line) => out.extend_from_slice(line),
+            RequestExample::Statement(line) => out.extend_from_slice(line),
         }
     }
 }

@@ -22,17 +22,17 @@ pub enum Output {
 
 /// A request, ready to be written in one form.
 #[derive(Clone, Debug)]
-pub enum Example {
-    Record(Record),
+pub enum RequestExample {
+    Record(LogEntry),
     Call(k6::Call),
     Statement(Vec<u8>),
 }
 
-impl Example {
+impl RequestExample {
     /// `None` if the form cannot or may not hold this request.
     pub fn new(request: &Request<'_>, output: Output, writes: bool) -> Option<Self> {
         match (output, request.action) {
-            (Output::Log, _) => Some(Self::Record(Record::new(request))),
+            (Output::Log, _) => Some(Self::Record(LogEntry::new(request))),
             (
                 Output::K6,
                 Action::Http {
@@ -66,14 +66,14 @@ impl Example {
 
 /// A log's entry, with as much of its parse as rewriting it takes.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct LogEntry {
     bytes: Box<[u8]>,
     end: Option<Timestamp>,
     client: Range<usize>,
     statement: Option<Range<usize>>,
 }
 
-impl Record {
+impl LogEntry {
     fn new(request: &Request<'_>) -> Self {
         let place = |part: &[u8]| {
             let start = part
@@ -110,7 +110,7 @@ impl Record {
 }
 
 /// An example, after the hash of its request's exact text.
-type Tagged = (u64, Example);
+type Tagged = (u64, RequestExample);
 
 /// A uniform sample of each template's requests, within one budget of memory.
 pub struct Reservoirs {
@@ -178,16 +178,20 @@ mod tests {
     fn a_large_log_is_sampled_evenly_within_the_budget_and_keeps_its_rare_templates() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut reservoirs = Reservoirs::default();
-        reservoirs.offer(1, (0, Example::Statement(Vec::new())), &mut rng);
+        reservoirs.offer(1, (0, RequestExample::Statement(Vec::new())), &mut rng);
         for index in 0..2000 {
             let is_late = u8::from(index >= 1000);
-            reservoirs.offer(0, (0, Example::Statement(vec![is_late; 100_000])), &mut rng);
+            reservoirs.offer(
+                0,
+                (0, RequestExample::Statement(vec![is_late; 100_000])),
+                &mut rng,
+            );
             assert!(reservoirs.bytes <= BUDGET_BYTES);
         }
         let kept = &reservoirs.samples[0].1;
-        let late = kept
-            .iter()
-            .filter(|example| matches!(&example.1, Example::Statement(text) if text[0] == 1));
+        let late = kept.iter().filter(
+            |example| matches!(&example.1, RequestExample::Statement(text) if text[0] == 1),
+        );
         assert!((0.4..0.6).contains(&(late.count() as f64 / kept.len() as f64)));
         assert_eq!(reservoirs.samples[1].1.len(), 1);
     }

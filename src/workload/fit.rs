@@ -1,10 +1,10 @@
 //! Training the workload LSTM.
 
-use super::network::Network;
+use super::network::SequenceNetwork;
 use super::softmax::softmax;
-use super::vocabulary::{self, BOUNDARY, RARE};
-use crate::models::Preset;
-use crate::models::lstm::{Lstm, Matrix, Optimiser, Pass, Read, Rows};
+use super::tokens::{self, BOUNDARY, RARE};
+use crate::model::Preset;
+use crate::nn::lstm::{Lstm, Matrix, Optimiser, Pass, Read, SparseRows};
 
 /// An epoch over a larger log takes a fresh sample of this size, so training time has a ceiling.
 const LONGEST_EPOCH: usize = 50_000;
@@ -56,23 +56,23 @@ impl Recipe {
     }
 }
 
-struct Trainer<'a> {
+struct SequenceTrainer<'a> {
     recipe: &'a Recipe,
-    network: Network,
-    average: Network,
+    network: SequenceNetwork,
+    average: SequenceNetwork,
     optimiser: Optimiser,
     updates: f32,
-    rows: Rows,
+    rows: SparseRows,
     pass: Pass,
     slopes: Matrix,
     rng: &'a mut fastrand::Rng,
 }
 
-impl Trainer<'_> {
+impl SequenceTrainer<'_> {
     /// Joins the visits in a new order, and cuts that into sequences which predict each token once.
     fn epoch(&mut self, visits: &mut [Vec<usize>]) {
         self.rng.shuffle(visits);
-        let tokens = vocabulary::joined(&*visits);
+        let tokens = tokens::joined(&*visits);
         let stride = self.predicted_steps().len();
         let first = self.rng.usize(0..stride);
         let mut starts: Vec<usize> = (first..tokens.len().max(SHORTEST_EPOCH))
@@ -97,7 +97,7 @@ impl Trainer<'_> {
     /// One step down the cross-entropy of the sequences that begin at these places in a ring of tokens.
     fn update(&mut self, ring: &[usize], starts: &[usize]) {
         let (recipe, predicted) = (self.recipe, self.predicted_steps());
-        let Network { lstm, read, priors } = &mut self.network;
+        let SequenceNetwork { lstm, read, priors } = &mut self.network;
         let token = |place: usize| ring[place % ring.len()];
         let steps = predicted.end;
         self.rows.clear();
@@ -127,21 +127,21 @@ impl Trainer<'_> {
 
 /// Trains on the visits in `fit`, and keeps the weights that do best on `validation`.
 pub fn train(
-    network: Network,
+    network: SequenceNetwork,
     mut fit: Vec<Vec<usize>>,
     validation: Vec<Vec<usize>>,
     recipe: &Recipe,
     rng: &mut fastrand::Rng,
     progress: &dyn Fn(f64),
-) -> Network {
+) -> SequenceNetwork {
     let tokens: Vec<usize> = (0..network.lstm.shape().inputs).collect();
-    let mut trainer = Trainer {
+    let mut trainer = SequenceTrainer {
         recipe,
         optimiser: (recipe.optimiser)(&network.lstm),
         average: network.clone(),
         network,
         updates: 0.0,
-        rows: Rows::new(),
+        rows: SparseRows::new(),
         pass: Pass::new(),
         slopes: Matrix::default(),
         rng,

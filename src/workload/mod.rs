@@ -17,8 +17,8 @@ mod sampler;
 mod schedule;
 mod scripts;
 mod softmax;
+mod tokens;
 mod trace;
-mod vocabulary;
 
 pub mod fidelity;
 pub mod pattern;

@@ -7,12 +7,12 @@ use super::arrivals::{Arrivals, Rhythm};
 use super::fidelity::{self, Likeness};
 use super::fit::{self, Recipe};
 use super::markov;
-use super::network::{Network, PUBLISHED_CONTEXT};
+use super::network::{PUBLISHED_CONTEXT, SequenceNetwork};
 use super::sampler::{self, Sampler, Visits};
 use super::schedule::Schedule;
+use super::tokens::{self, Tokens};
 use super::trace::{self, Event, Trace};
-use super::vocabulary::{self, Vocabulary};
-use crate::models::Preset;
+use crate::model::Preset;
 use crate::types::Timestamp;
 
 /// With fewer, the parts to fit, validate and hold back would not each have a few.
@@ -79,8 +79,8 @@ pub struct Fidelity {
 pub struct WorkloadModel<'a> {
     trace: &'a Trace,
     preset: Preset,
-    vocabulary: Vocabulary,
-    network: Network,
+    vocabulary: Tokens,
+    network: SequenceNetwork,
 }
 
 impl<'a> WorkloadModel<'a> {
@@ -96,12 +96,12 @@ impl<'a> WorkloadModel<'a> {
             seed,
             effort,
         } = learning;
-        let vocabulary = Vocabulary::of(trace::split(&trace.events).0, trace.kinds.len());
+        let vocabulary = Tokens::of(trace::split(&trace.events).0, trace.kinds.len());
         let [fit, validation, _] = parts(trace, preset, &vocabulary);
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut recipe = Recipe::of(preset);
         recipe.epochs = (recipe.epochs as f64 * effort).ceil() as usize;
-        let untrained = Network::new(preset, &fit, vocabulary.size(), &mut rng);
+        let untrained = SequenceNetwork::new(preset, &fit, vocabulary.size(), &mut rng);
         let network = fit::train(untrained, fit, validation, &recipe, &mut rng, progress);
         Ok(Self {
             trace,
@@ -131,7 +131,7 @@ impl<'a> WorkloadModel<'a> {
         let classes = self.vocabulary.classes(&self.trace.kinds);
         let class_count = classes.iter().max().map_or(0, |last| last + 1);
         let by_template = |visits| {
-            vocabulary::joined(visits)
+            tokens::joined(visits)
                 .into_iter()
                 .map(|token| classes[token])
                 .collect()
@@ -170,7 +170,7 @@ impl<'a> WorkloadModel<'a> {
         sampling: &Sampling,
         mut rng: fastrand::Rng,
     ) -> impl Iterator<Item = Event> + use<'s> {
-        let mut visits = Visits::new(sampler, &vocabulary::joined(&self.vocabulary.visits(log)));
+        let mut visits = Visits::new(sampler, &tokens::joined(&self.vocabulary.visits(log)));
         let mut schedule = Schedule::new(log, self.trace.kinds.len(), rng.fork());
         let rhythm = Rhythm::of(log);
         let gap_micros = 1e6 / (rhythm.requests_per_second() * sampling.scale);
@@ -215,7 +215,7 @@ fn in_one_sequence<'s>(
 
 /// The visits to fit, to validate on and to hold back, in order of time. The published method takes
 /// each part as one visit.
-fn parts(trace: &Trace, preset: Preset, vocabulary: &Vocabulary) -> [Vec<Vec<usize>>; 3] {
+fn parts(trace: &Trace, preset: Preset, vocabulary: &Tokens) -> [Vec<Vec<usize>>; 3] {
     let (known, held_back) = trace::split(&trace.events);
     let validated = match preset {
         Preset::Default => (known.len() / 10).min(MOST_VALIDATION_REQUESTS),

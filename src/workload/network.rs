@@ -1,9 +1,9 @@
 //! The workload LSTM: requests in, the probabilities of the next one out.
 
 use super::softmax::softmax;
-use super::vocabulary::{self, BOUNDARY};
-use crate::models::Preset;
-use crate::models::lstm::{Cell, Lstm, Matrix, Read, Rows, Shape, State, Stream};
+use super::tokens::{self, BOUNDARY};
+use crate::model::Preset;
+use crate::nn::lstm::{Cell, CellState, Lstm, Matrix, Read, Shape, SparseRows, StreamingPass};
 
 /// How many requests the published network looks back on.
 pub const PUBLISHED_CONTEXT: usize = 15;
@@ -12,7 +12,7 @@ pub const PUBLISHED_CONTEXT: usize = 15;
 pub const LANES: usize = 32;
 
 #[derive(Clone)]
-pub struct Network {
+pub struct SequenceNetwork {
     pub lstm: Lstm,
     /// The published network reads its whole context anew for each prediction. The default predicts
     /// at every step and keeps its memory, which is one step of work for a request instead of 15.
@@ -22,7 +22,7 @@ pub struct Network {
     pub priors: Vec<f32>,
 }
 
-impl Network {
+impl SequenceNetwork {
     pub fn new(
         preset: Preset,
         visits: &[Vec<usize>],
@@ -45,14 +45,14 @@ impl Network {
         shape.outputs = shape.output_width();
         let mut counts = vec![1.0f32; vocabulary];
         if preset == Preset::Default {
-            vocabulary::joined(visits)
+            tokens::joined(visits)
                 .into_iter()
                 .for_each(|token| counts[token] += 1.0);
         }
         counts.resize(shape.outputs, 0.0);
         let priors = counts.into_iter().map(f32::ln).collect();
         let mut lstm = Lstm::new(shape, rng);
-        lstm.silence();
+        lstm.zero_output_layer();
         Self { lstm, read, priors }
     }
 
@@ -69,7 +69,7 @@ impl Network {
                 .expect("there is a lane");
             shortest.extend(visit.iter().chain([&BOUNDARY]));
         }
-        let mut reader = Reader::new(self, lanes.len(), 1.0);
+        let mut reader = SequenceReader::new(self, lanes.len(), 1.0);
         let (mut surprise, mut scored) = (0.0, 0.0);
         for step in 1..lanes.iter().map(Vec::len).max().unwrap_or(0) {
             let tokens = lanes
@@ -93,33 +93,33 @@ impl Network {
 }
 
 /// A network's memory of some sequences that advance together.
-pub struct Reader<'a> {
-    network: &'a Network,
-    memory: Memory,
+pub struct SequenceReader<'a> {
+    network: &'a SequenceNetwork,
+    memory: RecurrentState,
     sharpness: f32,
-    rows: Rows,
+    rows: SparseRows,
     offsets: Vec<f32>,
     probabilities: Matrix,
 }
 
-enum Memory {
-    Whole(State),
-    LastSteps(Stream),
+enum RecurrentState {
+    Whole(CellState),
+    LastSteps(StreamingPass),
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SequenceReader<'a> {
     /// The published network has only one lane.
-    pub fn new(network: &'a Network, lanes: usize, temperature: f32) -> Self {
+    pub fn new(network: &'a SequenceNetwork, lanes: usize, temperature: f32) -> Self {
         let memory = match network.read {
-            Read::Every => Memory::Whole(State::new(&network.lstm, lanes)),
-            Read::Last => Memory::LastSteps(Stream::new(&network.lstm)),
+            Read::Every => RecurrentState::Whole(CellState::new(&network.lstm, lanes)),
+            Read::Last => RecurrentState::LastSteps(StreamingPass::new(&network.lstm)),
         };
         let sharpness = temperature.recip();
         Self {
             network,
             memory,
             sharpness,
-            rows: Rows::new(),
+            rows: SparseRows::new(),
             offsets: Vec::new(),
             probabilities: Matrix::default(),
         }
@@ -128,15 +128,15 @@ impl<'a> Reader<'a> {
     /// Takes each lane's next token, and gives the probabilities of the one after it. `biases` are
     /// added to the first logits.
     pub fn read(&mut self, tokens: impl Iterator<Item = usize>, biases: &[f32]) -> &Matrix {
-        let Network { lstm, priors, .. } = self.network;
+        let SequenceNetwork { lstm, priors, .. } = self.network;
         self.rows.clear();
         tokens.for_each(|token| self.rows.push([(token as u32, 1.0)]));
         let logits: &[f32] = match &mut self.memory {
-            Memory::Whole(state) => {
+            RecurrentState::Whole(state) => {
                 state.step(lstm, &self.rows);
                 state.outputs(lstm, 0..self.rows.len())
             }
-            Memory::LastSteps(stream) => stream.advance(lstm, self.rows.row(0)),
+            RecurrentState::LastSteps(stream) => stream.advance(lstm, self.rows.row(0)),
         };
         self.offsets.clear();
         self.offsets

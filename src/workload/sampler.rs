@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 
 use super::calibration::Calibration;
 use super::deck::Deck;
-use super::network::{LANES, Network, Reader};
+use super::network::{LANES, SequenceNetwork, SequenceReader};
 use super::softmax::draw;
+use super::tokens::{BOUNDARY, RARE, Tokens};
 use super::trace::{Event, LONGEST_VISIT};
-use super::vocabulary::{BOUNDARY, RARE, Vocabulary};
 
 /// What every way of sampling needs.
 pub struct Sampler<'a> {
-    network: &'a Network,
-    vocabulary: &'a Vocabulary,
+    network: &'a SequenceNetwork,
+    vocabulary: &'a Tokens,
     temperature: f32,
     /// The kinds of the log's requests that [`RARE`] stands for.
     rare: Deck<usize>,
@@ -21,8 +21,8 @@ pub struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     pub fn new(
-        network: &'a Network,
-        vocabulary: &'a Vocabulary,
+        network: &'a SequenceNetwork,
+        vocabulary: &'a Tokens,
         log: &[Event],
         temperature: f32,
         rng: fastrand::Rng,
@@ -49,7 +49,7 @@ impl<'a> Sampler<'a> {
     }
 
     fn after(&self, opening: &[usize]) -> Continuation<'a> {
-        let mut reader = Reader::new(self.network, 1, self.temperature);
+        let mut reader = SequenceReader::new(self.network, 1, self.temperature);
         let mut last = BOUNDARY;
         for &kind in opening {
             reader.read([last].into_iter(), &[]);
@@ -61,7 +61,7 @@ impl<'a> Sampler<'a> {
 
 /// One sequence, of which the network has read all but the last token.
 struct Continuation<'a> {
-    reader: Reader<'a>,
+    reader: SequenceReader<'a>,
     last: usize,
 }
 
@@ -75,7 +75,7 @@ impl Continuation<'_> {
 /// Endless visits, whose mix is held to the log's.
 pub struct Visits<'a> {
     sampler: Sampler<'a>,
-    reader: Reader<'a>,
+    reader: SequenceReader<'a>,
     calibration: Calibration,
     /// Each lane's latest token, and the kinds of its visit so far.
     tokens: [usize; LANES],
@@ -87,7 +87,7 @@ impl<'a> Visits<'a> {
     /// `tokens` are the log's visits, joined.
     pub fn new(sampler: Sampler<'a>, tokens: &[usize]) -> Self {
         Self {
-            reader: Reader::new(sampler.network, LANES, sampler.temperature),
+            reader: SequenceReader::new(sampler.network, LANES, sampler.temperature),
             calibration: Calibration::new(&tokens[1..], sampler.vocabulary.size()),
             sampler,
             tokens: [BOUNDARY; LANES],

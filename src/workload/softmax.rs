@@ -1,7 +1,7 @@
 //! From logits to probabilities, and to a draw. With a large vocabulary this is half the work, so
 //! the loops are written for the compiler to vectorise.
 
-use crate::models::lstm::Matrix;
+use crate::nn::lstm::Matrix;
 
 /// Independent accumulators, since the compiler may not reorder a sum of floats. Every row of a
 /// [`Matrix`] is a whole number of these wide.

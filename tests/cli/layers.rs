@@ -5,8 +5,9 @@ use std::fs;
 use crate::support::repository;
 
 /// A module imports only from earlier rows, and from earlier modules of its own row.
-const CORE: &str = "types logs templates windows models forecast pipeline training workload power";
-const EDGES: &str = "input tail host daemon store rpc web integrations config";
+const CORE: &str = "types stats logs templates windows pipeline costs nn model forecast training \
+                    workload power";
+const EDGES: &str = "input source host daemon store publish metrics rpc web integrations config";
 /// None of these imports another.
 const DAEMONS: &str = "agent aggregator control";
 const FOREIGN_TO_CORE: [&str; 7] = [

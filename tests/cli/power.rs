@@ -6,9 +6,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use tailcast::publish::Hub;
 use tailcast::rpc::listener::Listener;
 use tailcast::rpc::tls::Audience;
-use tailcast::rpc::{Address, Hub, server};
+use tailcast::rpc::{Address, server};
 use tailcast::types::{Forecast, Prediction, Quantiles, State, Target};
 use tempfile::TempDir;
 use tokio::sync::watch;

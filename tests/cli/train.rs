@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use tailcast::models::Model;
+use tailcast::model::Model;
 
 use crate::support::{failure, json, repository, stdout, tailcast};
 

@@ -121,14 +121,14 @@ impl Health {
 
 /// For how long something has held: it builds up while it does, and drains while it does not.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Evidence {
+pub struct LeakyBucket {
     pub seconds: f64,
     /// When it last began to build up.
     pub since: Timestamp,
     observed: Option<Timestamp>,
 }
 
-impl Evidence {
+impl LeakyBucket {
     /// Time in which nothing was observed proves nothing.
     const LONGEST_STEP_SECONDS: f64 = 120.0;
 

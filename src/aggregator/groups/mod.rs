@@ -27,11 +27,11 @@ use tokio::task::JoinSet;
 
 use super::{Fleet, every, training};
 use crate::daemon;
-use crate::models::Model;
-use crate::rpc::Filter;
-use crate::store::Record;
+use crate::model::Model;
+use crate::publish::Filter;
+use crate::store::StoredRecord;
 use crate::types::{Prediction, Timestamp};
-use plans::Plan;
+use plans::TrainingPlan;
 use record::{Group, Job, Stage};
 use rollout::Rollout;
 use triggers::Triggers;
@@ -41,7 +41,7 @@ pub const GATE_WINDOWS: u32 = 30;
 const SWAP_ATTEMPTS: u32 = 20;
 
 /// What is known of a group just now.
-pub struct Sight<'a> {
+pub struct GroupSnapshot<'a> {
     pub now: Timestamp,
     /// The newest predictions of its services, if they are dependable.
     pub members: Vec<&'a Prediction>,
@@ -51,7 +51,7 @@ pub struct Sight<'a> {
     pub history_window_seconds: Option<u32>,
 }
 
-impl Sight<'_> {
+impl GroupSnapshot<'_> {
     /// The width of most members' windows.
     fn window_seconds(&self) -> Option<u32> {
         let widths = self
@@ -69,7 +69,7 @@ pub type Records = BTreeMap<String, (u64, Group)>;
 
 /// A record that cannot be read is reported, and counts as a group without models.
 pub async fn records(fleet: &Fleet) -> Result<Records> {
-    let open = |Record {
+    let open = |StoredRecord {
                     group,
                     revision,
                     value,
@@ -105,7 +105,7 @@ pub async fn amend<T>(
 }
 
 async fn swap(fleet: &Fleet, name: &str, revision: u64, group: &Group) -> Result<bool> {
-    let record = Record {
+    let record = StoredRecord {
         group: name.to_owned(),
         revision,
         value: group.to_bytes().into(),
@@ -213,7 +213,7 @@ impl Manager<'_> {
             let needed = first_seconds(&fleet.config.training, sight.window_seconds().unwrap_or(1));
             groups.insert(
                 name.clone(),
-                Plan::of(&group, sight.history_seconds, needed),
+                TrainingPlan::of(&group, sight.history_seconds, needed),
             );
         }
         if fleet
@@ -232,7 +232,7 @@ impl Manager<'_> {
 
     async fn measure_history(
         &self,
-        sights: &mut BTreeMap<String, Sight<'_>>,
+        sights: &mut BTreeMap<String, GroupSnapshot<'_>>,
         learning: &BTreeSet<String>,
     ) -> Result<()> {
         for (name, sight) in sights
@@ -255,7 +255,7 @@ impl Manager<'_> {
         name: &str,
         revision: u64,
         group: &mut Group,
-        sight: &Sight<'_>,
+        sight: &GroupSnapshot<'_>,
     ) -> Result<()> {
         let config = &self.fleet.config;
         let (triggers, rollout) = self.watches.entry(name.to_owned()).or_default();
@@ -275,7 +275,7 @@ impl Manager<'_> {
             return Ok(());
         }
         if let Some(job) = job {
-            let order = training::Order {
+            let order = training::TrainingJob {
                 group: name.to_owned(),
                 job,
                 current: next.at(Stage::Current).map(|current| current.name.clone()),
@@ -298,14 +298,14 @@ fn sights<'a>(
     latest: &'a [Arc<Prediction>],
     records: &Records,
     now: Timestamp,
-) -> BTreeMap<String, Sight<'a>> {
+) -> BTreeMap<String, GroupSnapshot<'a>> {
     let mut members: BTreeMap<&str, Vec<_>> =
         records.keys().map(|name| (&**name, Vec::new())).collect();
     for prediction in latest {
         let members = members.entry(&prediction.source.group).or_default();
         members.extend(prediction.is_dependable(now).then_some(&**prediction));
     }
-    let sight = |members| Sight {
+    let sight = |members| GroupSnapshot {
         now,
         members,
         history_seconds: 0,

@@ -14,11 +14,11 @@ const PROGRESS_STEPS: u32 = 20;
 pub struct Plans {
     /// `None` if no aggregator will train.
     pub training: Option<TrainingConfig>,
-    pub groups: BTreeMap<String, Plan>,
+    pub groups: BTreeMap<String, TrainingPlan>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
+pub struct TrainingPlan {
     /// Each is a version and the width of its windows.
     current: Option<(String, u32)>,
     canary: Option<(String, u32)>,
@@ -26,7 +26,7 @@ pub struct Plan {
     history_seconds: u32,
 }
 
-impl Plan {
+impl TrainingPlan {
     pub fn of(group: &Group, history_seconds: u32, needed_seconds: u32) -> Self {
         let at = |stage| {
             group
@@ -57,7 +57,7 @@ impl Plan {
 
 impl Plans {
     pub fn assign(&self, node: &str, service: &proto::Service) -> proto::Assignment {
-        let none = Plan::default();
+        let none = TrainingPlan::default();
         let plan = self.groups.get(&service.group).unwrap_or(&none);
         let canary = plan
             .canary

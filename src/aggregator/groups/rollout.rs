@@ -1,7 +1,7 @@
 //! A new model's way from the canaries to every node, or back.
 
-use super::Sight;
-use super::health::{self, Evidence, Health};
+use super::GroupSnapshot;
+use super::health::{self, Health, LeakyBucket};
 use super::record::{Group, Stage, Trial};
 use crate::config::aggregator::AggregatorConfig;
 use crate::types::Prediction;
@@ -15,8 +15,8 @@ const SLACK_WINDOWS: u32 = 120;
 pub struct Rollout {
     /// The trial that the evidence is about.
     trial: Option<Trial>,
-    harm: Evidence,
-    health: Evidence,
+    harm: LeakyBucket,
+    health: LeakyBucket,
 }
 
 enum Verdict {
@@ -27,7 +27,7 @@ enum Verdict {
 
 impl Rollout {
     /// To be called about once a second.
-    pub fn step(&mut self, group: &mut Group, sight: &Sight, config: &AggregatorConfig) {
+    pub fn step(&mut self, group: &mut Group, sight: &GroupSnapshot, config: &AggregatorConfig) {
         let Some(trial) = group.trial.clone() else {
             return;
         };
@@ -71,7 +71,12 @@ impl Rollout {
         }
     }
 
-    fn judge(&mut self, trial: &Trial, sight: &Sight, config: &AggregatorConfig) -> Verdict {
+    fn judge(
+        &mut self,
+        trial: &Trial,
+        sight: &GroupSnapshot,
+        config: &AggregatorConfig,
+    ) -> Verdict {
         if self.trial.as_ref() != Some(trial) {
             *self = Self {
                 trial: Some(trial.clone()),
@@ -97,7 +102,7 @@ impl Rollout {
     }
 }
 
-fn others<'a>(sight: &Sight<'a>, version: &str) -> Vec<&'a Prediction> {
+fn others<'a>(sight: &GroupSnapshot<'a>, version: &str) -> Vec<&'a Prediction> {
     let members = sight.members.iter().copied();
     members
         .filter(|member| member.model.as_deref() != Some(version))
@@ -125,7 +130,7 @@ fn harm(tested: &[&Prediction], reference: Health, config: &AggregatorConfig) ->
 fn choose_canaries(
     trial: Trial,
     window_seconds: u32,
-    sight: &Sight,
+    sight: &GroupSnapshot,
     config: &AggregatorConfig,
 ) -> Trial {
     let able = sight

@@ -1,10 +1,10 @@
 //! A group of made-up nodes, stepped a second at a time through triggers and rollout.
 
-use super::plans::{Plan, Plans};
+use super::plans::{Plans, TrainingPlan};
 use super::record::{Facts, Group, Job, Stage};
 use super::rollout::Rollout;
 use super::triggers::{Need, Triggers};
-use super::{Sight, health};
+use super::{GroupSnapshot, health};
 use crate::config::aggregator::AggregatorConfig;
 use crate::rpc::proto;
 use crate::types::{Drift, Prediction, Score, Target, Timestamp};
@@ -127,7 +127,7 @@ impl World {
 
     fn tick(&mut self, signs: impl Fn(&Prediction) -> Signs) -> Option<Need> {
         self.now = self.now.plus_seconds(1);
-        let groups = [(String::new(), Plan::of(&self.group, 0, 600))].into();
+        let groups = [(String::new(), TrainingPlan::of(&self.group, 0, 600))].into();
         let plans = Plans {
             training: Some(self.config.training),
             groups,
@@ -167,7 +167,7 @@ impl World {
             .last()
             .map(|version| self.running(&version.name));
         self.reach = self.reach.max(newest.unwrap_or(0));
-        let sight = Sight {
+        let sight = GroupSnapshot {
             now: self.now,
             members: self.nodes.iter().collect(),
             history_seconds: self.history_seconds,

@@ -1,8 +1,8 @@
 //! When a group needs a new model.
 
-use super::health::{self, Evidence};
+use super::health::{self, LeakyBucket};
 use super::record::{Group, Stage, Version};
-use super::{GATE_WINDOWS, Sight};
+use super::{GATE_WINDOWS, GroupSnapshot};
 use crate::config::aggregator::{AggregatorConfig, TrainingConfig};
 use crate::training::MIN_WINDOWS;
 use crate::types::{Target, Timestamp};
@@ -30,7 +30,7 @@ pub fn first_seconds(config: &TrainingConfig, window_seconds: u32) -> u32 {
 #[derive(Default)]
 pub struct Triggers {
     version: String,
-    drift: Evidence,
+    drift: LeakyBucket,
 }
 
 impl Triggers {
@@ -38,7 +38,7 @@ impl Triggers {
     pub fn need(
         &mut self,
         group: &Group,
-        sight: &Sight,
+        sight: &GroupSnapshot,
         config: &AggregatorConfig,
     ) -> Option<Need> {
         let current = group.at(Stage::Current);
@@ -67,7 +67,9 @@ impl Triggers {
             return None;
         }
         match current {
-            Some(current) => drift.or_else(|| wear(current, sight, &config.training).map(because)),
+            Some(current) => {
+                drift.or_else(|| scheduled_reason(current, sight, &config.training).map(because))
+            }
             None => {
                 let needed = first_seconds(&config.training, sight.window_seconds()?);
                 (sight.history_seconds >= needed)
@@ -80,11 +82,11 @@ impl Triggers {
     fn drift(
         &mut self,
         current: &Version,
-        sight: &Sight,
+        sight: &GroupSnapshot,
         config: &AggregatorConfig,
     ) -> Option<Need> {
         if self.version != current.name {
-            (self.version, self.drift) = (current.name.clone(), Evidence::default());
+            (self.version, self.drift) = (current.name.clone(), LeakyBucket::default());
         }
         let members = health::settled(&sight.members, &current.name);
         let misfit = health::misfit(&members, &config.drift)?;
@@ -107,14 +109,18 @@ impl Triggers {
 }
 
 /// Without live nodes there is no telling, and the job will say what it finds.
-fn has_unseen_history(current: &Version, sight: &Sight) -> bool {
+fn has_unseen_history(current: &Version, sight: &GroupSnapshot) -> bool {
     let needed = current.facts.window_seconds * GATE_WINDOWS + HISTORY_LAG_SECONDS;
     health::clock(&sight.members)
         .is_none_or(|clock| clock.seconds_since(current.facts.last) >= f64::from(needed))
 }
 
 /// The reasons that come with time, whatever the scores.
-fn wear(current: &Version, sight: &Sight, config: &TrainingConfig) -> Option<&'static str> {
+fn scheduled_reason(
+    current: &Version,
+    sight: &GroupSnapshot,
+    config: &TrainingConfig,
+) -> Option<&'static str> {
     let facts = &current.facts;
     let age = sight.now.seconds_since(current.trained);
     let learned = facts.last.seconds_since(facts.first);

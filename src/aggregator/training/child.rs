@@ -11,11 +11,12 @@ use serde_bytes::ByteBuf;
 
 use crate::aggregator::groups::GATE_WINDOWS;
 use crate::aggregator::groups::record::Facts;
-use crate::models::{Device, Model, Preset};
+use crate::model::{Model, Preset};
+use crate::nn::Device;
 use crate::store::Resolution;
 use crate::store::block::Block;
 use crate::store::timeline::Timeline;
-use crate::training::{self, NodeHistory, TrainOptions, gate};
+use crate::training::{self, NodeHistory, TrainOptions, holdout};
 use crate::types::{Timestamp, Window};
 
 /// The most template counts in all the windows together, at 16 bytes each.
@@ -44,7 +45,7 @@ pub struct NodeInput {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Trained {
+pub struct TrainingResult {
     pub version: String,
     pub file: ByteBuf,
     pub facts: Facts,
@@ -101,7 +102,7 @@ pub fn run_child() -> Result<()> {
     Ok(stdout.flush()?)
 }
 
-fn train(task: Task) -> Result<Trained> {
+fn train(task: Task) -> Result<TrainingResult> {
     let Task {
         nodes,
         current,
@@ -146,7 +147,7 @@ fn train(task: Task) -> Result<Trained> {
         knows_cpu: model.costs().is_some(),
         scores: scores.transpose()?,
     };
-    Ok(Trained {
+    Ok(TrainingResult {
         version: model.version().to_owned(),
         file: model.to_bytes().into(),
         facts,
@@ -176,8 +177,8 @@ fn compare(
         node.windows.extend(unseen);
         let node = [node];
         Some((
-            gate::score(candidate, &node, from)?,
-            gate::score(current, &node, from).unwrap_or(f64::MAX),
+            holdout::score(candidate, &node, from)?,
+            holdout::score(current, &node, from).unwrap_or(f64::MAX),
         ))
     };
     let mut scores: Vec<_> = nodes.into_iter().zip(kept_back).filter_map(score).collect();

@@ -18,12 +18,12 @@ use super::groups::record::{Group, Job};
 use super::groups::{self, amend};
 use crate::daemon;
 use crate::store::{Resolution, Series};
-use child::{NodeInput, Task, Trained};
+use child::{NodeInput, Task, TrainingResult};
 
 /// Makes `tailcast aggregator` the child that trains.
 pub const CHILD_FLAG: &str = "train-from-stdin";
 
-pub struct Order {
+pub struct TrainingJob {
     pub group: String,
     pub job: Job,
     /// The version to beat.
@@ -32,7 +32,7 @@ pub struct Order {
     pub window_seconds: Option<u32>,
 }
 
-pub async fn run(fleet: Arc<Fleet>, order: Order) {
+pub async fn run(fleet: Arc<Fleet>, order: TrainingJob) {
     let ended = tokio::select! {
         ended = train_and_record(&fleet, &order) => ended,
         lost = hold_lease(&fleet, &order) => Err(lost),
@@ -43,7 +43,7 @@ pub async fn run(fleet: Arc<Fleet>, order: Order) {
 }
 
 /// Returns only if the job is no longer ours.
-async fn hold_lease(fleet: &Fleet, order: &Order) -> anyhow::Error {
+async fn hold_lease(fleet: &Fleet, order: &TrainingJob) -> anyhow::Error {
     let seconds = fleet.config.training.lease_seconds;
     let renew = |group: &mut Group| {
         group.job_mut(order.job.id)?.leased_until = daemon::now().plus_seconds(seconds.into());
@@ -58,9 +58,9 @@ async fn hold_lease(fleet: &Fleet, order: &Order) -> anyhow::Error {
     }
 }
 
-async fn train_and_record(fleet: &Fleet, order: &Order) -> Result<()> {
+async fn train_and_record(fleet: &Fleet, order: &TrainingJob) -> Result<()> {
     let (name, id, config) = (&order.group, order.job.id, &fleet.config.training);
-    let Trained { version, facts, .. } = match train_and_store(fleet, order).await {
+    let TrainingResult { version, facts, .. } = match train_and_store(fleet, order).await {
         Ok(trained) => trained,
         Err(error) => {
             let why = format!("{error:#}");
@@ -82,7 +82,7 @@ async fn train_and_record(fleet: &Fleet, order: &Order) -> Result<()> {
     finished.map(drop)
 }
 
-async fn train_and_store(fleet: &Fleet, order: &Order) -> Result<Trained> {
+async fn train_and_store(fleet: &Fleet, order: &TrainingJob) -> Result<TrainingResult> {
     let config = &fleet.config.training;
     let current = match &order.current {
         Some(version) => groups::model_file(fleet, &order.group, version).await?,
@@ -112,7 +112,7 @@ async fn train_and_store(fleet: &Fleet, order: &Order) -> Result<Trained> {
     Ok(trained)
 }
 
-async fn gather(fleet: &Fleet, order: &Order) -> Result<Vec<NodeInput>> {
+async fn gather(fleet: &Fleet, order: &TrainingJob) -> Result<Vec<NodeInput>> {
     let config = &fleet.config.training;
     let mut nodes = Vec::new();
     for series in choose(
@@ -140,7 +140,7 @@ async fn gather(fleet: &Fleet, order: &Order) -> Result<Vec<NodeInput>> {
 }
 
 /// Live nodes if there are any, those with the most history first, and otherwise at random.
-fn choose(mut all: Vec<Series>, order: &Order, windows: u32, count: u32) -> Vec<Series> {
+fn choose(mut all: Vec<Series>, order: &TrainingJob, windows: u32, count: u32) -> Vec<Series> {
     let is_live = |series: &Series| order.live_nodes.contains(&series.name.node);
     if all.iter().any(is_live) {
         all.retain(is_live);
@@ -159,7 +159,7 @@ fn choose(mut all: Vec<Series>, order: &Order, windows: u32, count: u32) -> Vec<
     all
 }
 
-async fn train_in_child(task: Task) -> Result<Trained> {
+async fn train_in_child(task: Task) -> Result<TrainingResult> {
     // This path still leads to our own program after an upgrade has replaced the file.
     let mut child = tokio::process::Command::new("/proc/self/exe")
         .arg0("tailcast")

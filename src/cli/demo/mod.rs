@@ -11,8 +11,9 @@ use crate::aggregator::{DEFAULT_HTTP_PORT, DEFAULT_PORT};
 use crate::config::agent::ServiceConfig;
 use crate::daemon;
 use crate::host::CpuScope;
+use crate::publish::Filter;
+use crate::rpc::Address;
 use crate::rpc::client::{self, Remote};
-use crate::rpc::{Address, Filter};
 use crate::types::State;
 
 /// Replay a recorded WordPress site through the real agent and aggregator

@@ -17,12 +17,12 @@ pub const PRELOADED_SECONDS: i64 = 20 * 60;
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct Replay {
-    pub log: Track,
-    pub cpu: Track,
+    pub log: LoopedFile,
+    pub cpu: LoopedFile,
 }
 
 /// One recorded file, which starts over when it ends.
-pub struct Track {
+pub struct LoopedFile {
     pub path: String,
     file: File,
     /// Each line's recorded time in milliseconds, and the rest of it.
@@ -57,7 +57,7 @@ impl Replay {
         let shift_millis = first.micros() / 1000 - rows[0].0;
         let track = |name, lines, render| {
             let path = directory.join(name);
-            anyhow::Ok(Track {
+            anyhow::Ok(LoopedFile {
                 file: File::create(&path)?,
                 path: path.display().to_string(),
                 lines,
@@ -90,7 +90,7 @@ impl Replay {
     }
 }
 
-impl Track {
+impl LoopedFile {
     fn write_until(&mut self, now: Timestamp) -> Result<()> {
         let mut text = String::new();
         loop {

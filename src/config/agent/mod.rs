@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
-use super::Places;
-use crate::models::Device;
+use super::Endpoints;
+use crate::nn::Device;
 use crate::rpc::Address;
 use crate::types::Source;
 
@@ -66,7 +66,7 @@ impl AgentConfig {
         Ok(())
     }
 
-    pub fn places(&self) -> Places {
+    pub fn places(&self) -> Endpoints {
         let Self {
             state_dir,
             listen,
@@ -75,7 +75,7 @@ impl AgentConfig {
             token_file,
             ..
         } = self.clone();
-        Places {
+        Endpoints {
             state_dir,
             listen,
             http,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::knob::{Kind, Knob};
+use super::knob::{Knob, KnobKind};
 use crate::control::sysfs::{CPU_DIRECTORY, Sysfs};
 use crate::power::{CpuSet, Topology};
 
@@ -59,7 +59,8 @@ pub fn hotplug(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, Topology)> {
     let parkable = topology.cores[topology.fixed_cores..]
         .iter()
         .flat_map(CpuSet::iter);
-    let knobs = parkable.map(|cpu| Knob::new(sysfs, cpu_file(cpu, "online"), Kind::Online { cpu }));
+    let knobs =
+        parkable.map(|cpu| Knob::new(sysfs, cpu_file(cpu, "online"), KnobKind::Online { cpu }));
     let knobs = knobs.collect::<Result<Vec<_>>>()?;
     ensure!(
         !knobs.is_empty(),
@@ -84,7 +85,7 @@ pub fn cpuset(sysfs: &dyn Sysfs, cgroup: &Path) -> Result<(Vec<Knob>, Topology)>
     );
     let all: CpuSet = sysfs.read(directory.join("cpuset.cpus.effective"))?;
     let topology = topology(sysfs, &all, |_| true)?;
-    let mut knob = Knob::new(sysfs, path, Kind::Cpuset { all })?;
+    let mut knob = Knob::new(sysfs, path, KnobKind::Cpuset { all })?;
     // Empty means inherit, but the kernel will not empty a cpuset that has tasks. All CPUs do the same.
     if knob.original.value.is_empty() {
         knob.original.value = sysfs.read(Path::new(CPU_DIRECTORY).join("possible"))?;

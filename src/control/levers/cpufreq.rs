@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::knob::{Kind, Knob, LimitRange};
-use crate::control::sysfs::{CPU_DIRECTORY, Sysfs, Tree};
+use super::knob::{Knob, KnobKind, LimitRange};
+use crate::control::sysfs::{CPU_DIRECTORY, Sysfs, SysfsDirectory};
 use crate::power::CpuSet;
 
 const PREFERENCE: &str = "energy_performance_preference";
 
 /// One line on this machine's frequency scaling, or an error that says why it has none.
 pub fn describe_cpufreq(sysfs_root: &Path) -> Result<String> {
-    let sysfs: &dyn Sysfs = &Tree(sysfs_root.to_owned());
+    let sysfs: &dyn Sysfs = &SysfsDirectory(sysfs_root.to_owned());
     let (policy, _) = policies(sysfs)?.swap_remove(0);
     let text = |name| sysfs.read::<String>(policy.join(name));
     let ghz = |name| sysfs.read::<f64>(policy.join(name)).map(|khz| khz / 1e6);
@@ -66,7 +66,7 @@ pub fn limits(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, RangeInclusive<f64>)> {
         // Reads give the limit in effect. Writing back a firmware cap would make it permanent.
         let is_firmware_cap = sysfs.read(policy.join("bios_limit")).ok() == Some(range.highest);
         let path = policy.join("scaling_max_freq");
-        let mut knob = Knob::new(sysfs, path, Kind::FrequencyLimit { cpus, range })?;
+        let mut knob = Knob::new(sysfs, path, KnobKind::FrequencyLimit { cpus, range })?;
         if is_firmware_cap {
             knob.original.value = hardware_max.to_string();
         }
@@ -120,7 +120,7 @@ pub fn preferences(sysfs: &dyn Sysfs, efficient: &str) -> Result<Vec<Knob>> {
             "control.energy_preference is {efficient:?}, but the choices are {}",
             choices.join(", ")
         );
-        let kind = Kind::EnergyPreference {
+        let kind = KnobKind::EnergyPreference {
             cpus,
             efficient: efficient.to_owned(),
         };

@@ -14,7 +14,7 @@ const LIMIT_SETTLES_IN: Duration = Duration::from_millis(500);
 /// A driver without a table of frequencies rounds to a P-state, and those are 100 MHz apart.
 const LIMIT_ROUNDING_KHZ: u64 = 100_000;
 
-pub enum Kind {
+pub enum KnobKind {
     Online { cpu: u32 },
     Cpuset { all: CpuSet },
     FrequencyLimit { cpus: CpuSet, range: LimitRange },
@@ -45,7 +45,7 @@ impl LimitRange {
 }
 
 pub struct Knob {
-    pub kind: Kind,
+    pub kind: KnobKind,
     pub original: Original,
     /// How it read before we touched it.
     found: String,
@@ -55,7 +55,7 @@ pub struct Knob {
 }
 
 impl Knob {
-    pub fn new(sysfs: &dyn Sysfs, path: PathBuf, kind: Kind) -> Result<Self> {
+    pub fn new(sysfs: &dyn Sysfs, path: PathBuf, kind: KnobKind) -> Result<Self> {
         let found: String = sysfs.read(&path)?;
         let original = Original {
             path,
@@ -73,13 +73,13 @@ impl Knob {
     /// `None` is the original setting.
     pub fn position(&self, plan: &Plan, serving: &CpuSet) -> Option<String> {
         match &self.kind {
-            Kind::Online { cpu } => (!serving.contains(*cpu)).then(|| "0".into()),
-            Kind::Cpuset { all } => (serving != all).then(|| serving.to_string()),
-            Kind::FrequencyLimit { range, .. } => {
+            KnobKind::Online { cpu } => (!serving.contains(*cpu)).then(|| "0".into()),
+            KnobKind::Cpuset { all } => (serving != all).then(|| serving.to_string()),
+            KnobKind::FrequencyLimit { range, .. } => {
                 let khz = range.at_least(plan.frequency);
                 (khz < range.highest).then(|| khz.to_string())
             }
-            Kind::EnergyPreference { efficient, .. } => {
+            KnobKind::EnergyPreference { efficient, .. } => {
                 plan.favour_efficiency.then(|| efficient.clone())
             }
         }
@@ -92,10 +92,10 @@ impl Knob {
     /// A cpufreq policy whose CPUs are all offline refuses both reads and writes.
     pub fn is_reachable(&self, online: &CpuSet) -> bool {
         match &self.kind {
-            Kind::FrequencyLimit { cpus, .. } | Kind::EnergyPreference { cpus, .. } => {
+            KnobKind::FrequencyLimit { cpus, .. } | KnobKind::EnergyPreference { cpus, .. } => {
                 cpus.iter().any(|cpu| online.contains(cpu))
             }
-            Kind::Online { .. } | Kind::Cpuset { .. } => true,
+            KnobKind::Online { .. } | KnobKind::Cpuset { .. } => true,
         }
     }
 
@@ -114,21 +114,21 @@ impl Knob {
     pub fn may_be_hidden(&self, sysfs: &dyn Sysfs) -> bool {
         let ours = self.ours.as_ref().and_then(|khz| khz.parse::<u64>().ok());
         let shown = sysfs.read::<u64>(&self.original.path).ok();
-        matches!(self.kind, Kind::FrequencyLimit { .. }) && shown.is_some() && shown < ours
+        matches!(self.kind, KnobKind::FrequencyLimit { .. }) && shown.is_some() && shown < ours
     }
 
     /// What the setting reads, if that is not how we left it.
     pub fn foreign_value(&self, sysfs: &dyn Sysfs, now: Instant) -> Result<Option<String>> {
         let value: String = sysfs.read(&self.original.path)?;
         let is_ours = match (&self.kind, &self.ours) {
-            (Kind::FrequencyLimit { .. }, _)
+            (KnobKind::FrequencyLimit { .. }, _)
                 if self
                     .written_at
                     .is_some_and(|at| now < at + LIMIT_SETTLES_IN) =>
             {
                 true
             }
-            (Kind::FrequencyLimit { .. }, Some(ours)) => {
+            (KnobKind::FrequencyLimit { .. }, Some(ours)) => {
                 ours.parse::<u64>()?.abs_diff(value.parse()?) < LIMIT_ROUNDING_KHZ
             }
             (_, Some(ours)) => value == *ours,

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use self::knob::{Kind, Knob};
+use self::knob::{Knob, KnobKind};
 use super::journal::Original;
 use super::proc::Proc;
 use super::sysfs::Sysfs;
@@ -87,7 +87,8 @@ impl Levers {
     /// Adds capacity before it takes any away.
     pub fn apply(&mut self, plan: &Plan, sysfs: &dyn Sysfs, proc: &Proc) -> Result<()> {
         let serving = self.topology.cpus(plan.cores);
-        let parks = |knob: &Knob| matches!(knob.kind, Kind::Online { .. } | Kind::Cpuset { .. });
+        let parks =
+            |knob: &Knob| matches!(knob.kind, KnobKind::Online { .. } | KnobKind::Cpuset { .. });
         let nothing_parked = !self.knobs.iter().any(|knob| parks(knob) && knob.is_moved());
         if nothing_parked && plan.cores < self.topology.cores.len() {
             // The service may have been reconfigured since the last look.
@@ -95,7 +96,7 @@ impl Levers {
         }
         let tunes = |knob: &Knob| !parks(knob);
         let wakes = |knob: &Knob| match knob.kind {
-            Kind::Online { cpu } => serving.contains(cpu),
+            KnobKind::Online { cpu } => serving.contains(cpu),
             _ => parks(knob),
         };
         // Limits are quick, so they go before the slow waking of cores, and again for those woken.
@@ -170,7 +171,7 @@ impl Levers {
 
     fn online(&self) -> CpuSet {
         let parked = self.knobs.iter().filter_map(|knob| match knob.kind {
-            Kind::Online { cpu } if knob.is_moved() => Some(cpu),
+            KnobKind::Online { cpu } if knob.is_moved() => Some(cpu),
             _ => None,
         });
         let parked: CpuSet = parked.collect();

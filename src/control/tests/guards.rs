@@ -5,9 +5,9 @@ use super::kernel::Kernel;
 use crate::config::control::Lever;
 use crate::control::Controller;
 use crate::control::rapl::Package;
+use crate::metrics::Metrics;
 use crate::power::Reason;
 use crate::types::{Forecast, Prediction, Quantiles, State, Target, Timestamp};
-use crate::web::metrics::Metrics;
 
 /// The reason for the decision at the next look, when the agent sees no load.
 fn look(controller: &mut Controller, second: i64) -> Reason {

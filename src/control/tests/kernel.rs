@@ -7,7 +7,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use crate::control::sysfs::{CPU_DIRECTORY, Sysfs, Tree};
+use crate::control::sysfs::{CPU_DIRECTORY, Sysfs, SysfsDirectory};
 use crate::host::Roots;
 
 pub const CGROUP: &str = "system.slice/nginx.service";
@@ -16,7 +16,7 @@ const TABLE: [u64; 4] = [3_000_000, 2_400_000, 1_600_000, 800_000];
 
 pub struct Kernel {
     directory: TempDir,
-    tree: Tree,
+    tree: SysfsDirectory,
     /// Writes to a path that ends like this fail.
     pub refuses: RefCell<Option<&'static str>>,
     pub writes: RefCell<Vec<PathBuf>>,
@@ -35,7 +35,7 @@ impl Kernel {
     pub fn new() -> Self {
         let directory = TempDir::new().unwrap();
         let kernel = Self {
-            tree: Tree(directory.path().join("sys")),
+            tree: SysfsDirectory(directory.path().join("sys")),
             directory,
             refuses: RefCell::default(),
             writes: RefCell::default(),

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use csv::StringRecord;
 
 use super::number::{DecimalMark, is_gap, is_number};
-use super::table::{Table, TimeColumn, filled_width, is_percent, quoted, records};
+use super::table::{CsvHead, TimeColumn, filled_width, is_percent, quoted, records};
 use super::time::TimeStyle;
 use crate::types::Timestamp;
 
@@ -14,7 +14,7 @@ const SUMMARY_WORDS: [&str; 9] = [
 
 /// How to read the rows of one file.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct CsvLayout {
     /// The header of the value column.
     pub column: String,
     pub is_percent: bool,
@@ -28,12 +28,12 @@ pub struct Layout {
 }
 
 /// A row of data. Either field is `None` if the file has no such column or the cell is a gap.
-pub struct Row {
+pub struct CsvRow {
     pub time: Option<Timestamp>,
     pub value: Option<f64>,
 }
 
-impl Layout {
+impl CsvLayout {
     /// `column` is by default `cpu`, or the only one that could be meant.
     pub fn detect(text: &str, column: Option<&str>) -> Result<Self> {
         ensure!(!text.trim().is_empty(), "the file is empty");
@@ -41,7 +41,7 @@ impl Layout {
             !text.bytes().take(16).any(|byte| byte == 0),
             "this is not UTF-8 text; save it as CSV UTF-8"
         );
-        let table = Table::find(text).context("it has no rows of numbers")?;
+        let table = CsvHead::find(text).context("it has no rows of numbers")?;
         let time = table.time_column();
         let value = table.value_column(time.as_ref(), column)?;
         let mut layout = Self {
@@ -65,7 +65,7 @@ impl Layout {
 
     /// The rows of data in a text, each with its byte position. Blank rows, repeated headers and
     /// totals are left out.
-    pub fn rows<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, Result<Row>)> {
+    pub fn rows<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, Result<CsvRow>)> {
         records(text, self.separator)
             .filter(|record| !self.is_furniture(record))
             .map(|record| {
@@ -113,7 +113,7 @@ impl Layout {
         !has_time && (is_header || first.starts_with('#') || record.iter().any(is_summary))
     }
 
-    fn row(&self, record: &StringRecord) -> Result<Row> {
+    fn row(&self, record: &StringRecord) -> Result<CsvRow> {
         let width = filled_width(record);
         ensure!(
             width <= self.width,
@@ -141,7 +141,7 @@ impl Layout {
             quoted(cell),
             self.column
         );
-        Ok(Row {
+        Ok(CsvRow {
             time: time.transpose()?,
             value,
         })

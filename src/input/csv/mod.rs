@@ -5,11 +5,9 @@ mod number;
 mod series;
 mod table;
 mod time;
-mod timeline;
 
-pub use layout::Layout;
-pub use series::{Series, infer_capacity, typical_step};
-pub use timeline::Timeline;
+pub use layout::CsvLayout;
+pub use series::{CsvSeries, infer_capacity, typical_step};
 
 #[cfg(test)]
 mod tests;

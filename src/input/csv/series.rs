@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Layout, Timeline};
+use super::CsvLayout;
+use crate::stats::Measurements;
 use crate::types::{Cpu, Timestamp, Window};
 
 /// A gap of up to this many steps becomes windows of which nothing is known. A longer one is a jump.
 const MAX_FILLED_STEPS: i64 = 120;
 
-pub struct Series {
+pub struct CsvSeries {
     pub column: String,
     pub is_percent: bool,
     pub step_seconds: u32,
@@ -18,10 +19,10 @@ pub struct Series {
     points: Vec<(Timestamp, f64)>,
 }
 
-impl Series {
+impl CsvSeries {
     /// `row_seconds` is the step of a file that has no times.
     pub fn parse(text: &str, column: Option<&str>, row_seconds: Option<u32>) -> Result<Self> {
-        let layout = Layout::detect(text, column)?;
+        let layout = CsvLayout::detect(text, column)?;
         if !layout.has_times() && row_seconds.is_none() {
             bail!(
                 "it has no column of times; name one `timestamp`, or give the seconds between rows with --window"
@@ -66,7 +67,7 @@ impl Series {
     pub fn windows(&self, origin: Timestamp, seconds: u32, capacity: f32) -> Vec<Window> {
         let (step, width) = (i64::from(self.step_seconds), i64::from(seconds));
         let slot = |second: i64| (second - origin.seconds()).div_euclid(width);
-        let mut timeline = Timeline::default();
+        let mut timeline = Measurements::default();
         let mut slots = Vec::new();
         for &(time, value) in &self.points {
             timeline.push(time, time.plus_seconds(step), value);

@@ -32,7 +32,7 @@ pub struct TimeColumn {
 }
 
 /// The first rows of data, under one separator.
-pub struct Table {
+pub struct CsvHead {
     pub separator: u8,
     pub names: Vec<String>,
     pub rows: Vec<StringRecord>,
@@ -48,7 +48,7 @@ impl TimeColumn {
     }
 }
 
-impl Table {
+impl CsvHead {
     pub fn find(text: &str) -> Option<Self> {
         let tables = SEPARATORS
             .iter()

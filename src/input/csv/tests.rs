@@ -7,7 +7,7 @@ const START: i64 = 1_768_471_200;
 
 /// Each window's seconds after `START`, and its value.
 fn read(text: &str, column: Option<&str>) -> anyhow::Result<Vec<(i64, Option<f32>)>> {
-    let series = Series::parse(text, column, None)?;
+    let series = CsvSeries::parse(text, column, None)?;
     let windows = series.windows(series.span().0, series.step_seconds, 1.0);
     Ok(windows
         .iter()
@@ -63,7 +63,7 @@ fn extra_rows_and_jitter_do_not_change_the_step() {
 
 #[test]
 fn a_bare_column_takes_its_step_from_the_user() {
-    let series = Series::parse("2\n1\n3\n", None, Some(300)).unwrap();
+    let series = CsvSeries::parse("2\n1\n3\n", None, Some(300)).unwrap();
     let windows = series.windows(series.span().0, series.step_seconds, 4.0);
     let rows = windows
         .iter()
@@ -116,7 +116,7 @@ fn what_cannot_be_read_is_named() {
 
 #[test]
 fn metrics_set_the_range_of_the_joined_windows() {
-    let series = Series::parse("t,cpu\n100,1\n110,3\n120,5\n130,7\n", None, None).unwrap();
+    let series = CsvSeries::parse("t,cpu\n100,1\n110,3\n120,5\n130,7\n", None, None).unwrap();
     let logged = |start| Window {
         logged_seconds: 20,
         ..Window::unknown(Timestamp::from_seconds(start), 20)

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 
 use self::weight::{FULL_PERCENT, Weight};
 use crate::daemon;
-use crate::rpc::{Filter, Hub};
+use crate::publish::{Filter, Hub};
 use crate::types::Timestamp;
 
 /// Long enough for two checks at HAProxy's default interval.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::publish::load;
 use crate::types::{Outlook, Prediction, Target, Timestamp};
-use crate::web::load;
 
 pub const FULL_PERCENT: u8 = 100;
 /// Keeps enough traffic coming to show a recovery, and is not rounded to nothing by HAProxy.
@@ -66,8 +66,8 @@ fn wanted(outlook: &Outlook) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::publish::samples::{NOW, prediction};
     use crate::types::State;
-    use crate::web::samples::{NOW, prediction};
 
     fn lasting(mut prediction: Prediction) -> [Arc<Prediction>; 1] {
         prediction.expires = Timestamp::MAX;

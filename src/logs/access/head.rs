@@ -2,7 +2,7 @@
 //!
 //! It is much quicker than the layout's steps, and gives up at anything unusual.
 
-use super::layout::{Head, Layout};
+use super::layout::{Layout, StandardPrefix};
 use super::line::Parts;
 use crate::logs::block::Padded;
 use crate::logs::time::TimeReader;
@@ -18,7 +18,7 @@ impl Layout {
         times: &mut TimeReader,
     ) -> Option<&'a [u8]> {
         let line = Padded::new(request.buffer).take(request.record.len());
-        if self.head == Head::Other {
+        if self.head == StandardPrefix::Other {
             return self.opening.strip(request.buffer);
         }
         let padding = request.buffer.len() - line.len();
@@ -44,7 +44,7 @@ impl Layout {
         };
         let digit = |byte: u8| u16::from(byte - b'0');
         request.set_status(digit(a) * 100 + digit(b) * 10 + digit(c));
-        if self.head == Head::Common {
+        if self.head == StandardPrefix::Common {
             return Some(rest);
         }
         let (bytes, rest) = number::integer(rest)?;
@@ -52,7 +52,9 @@ impl Layout {
         let (_, rest) = quoted(rest.strip_prefix(b" \"")?, padding)?;
         let (agent, rest) = quoted(rest.strip_prefix(b"\" \"")?, padding)?;
         request.agent = agent;
-        self.steps[Head::Combined as usize - 1].then.strip(rest)
+        self.steps[StandardPrefix::Combined as usize - 1]
+            .then
+            .strip(rest)
     }
 }
 

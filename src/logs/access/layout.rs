@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use super::recognise::{COMBINED, COMMON};
-use crate::logs::block::{Block, first_bits};
+use crate::logs::block::{ByteBlock, first_bits};
 
 /// What a variable means to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum FieldMeaning {
     Ignored,
     Client,
     Agent,
@@ -25,30 +25,33 @@ pub enum Role {
     },
 }
 
-const fn latency(units_per_second: u32) -> Role {
-    Role::Latency { units_per_second }
+const fn latency(units_per_second: u32) -> FieldMeaning {
+    FieldMeaning::Latency { units_per_second }
 }
 
 /// The variables that can give each fact, best first.
-const SOURCES: &[&[(&str, Role)]] = &[
+const SOURCES: &[&[(&str, FieldMeaning)]] = &[
     &[
-        ("msec", Role::Time),
-        ("time_iso8601", Role::Time),
-        ("time_local", Role::Time),
-        ("request_start", Role::Time),
+        ("msec", FieldMeaning::Time),
+        ("time_iso8601", FieldMeaning::Time),
+        ("time_local", FieldMeaning::Time),
+        ("request_start", FieldMeaning::Time),
     ],
     &[
-        ("request", Role::Request),
-        ("request_uri", Role::Target),
-        ("uri", Role::Target),
-        ("document_uri", Role::Target),
+        ("request", FieldMeaning::Request),
+        ("request_uri", FieldMeaning::Target),
+        ("uri", FieldMeaning::Target),
+        ("document_uri", FieldMeaning::Target),
     ],
-    &[("request_method", Role::Method)],
-    &[("args", Role::Query), ("query_string", Role::Query)],
-    &[("status", Role::Status)],
+    &[("request_method", FieldMeaning::Method)],
     &[
-        ("body_bytes_sent", Role::Bytes),
-        ("bytes_sent", Role::Bytes),
+        ("args", FieldMeaning::Query),
+        ("query_string", FieldMeaning::Query),
+    ],
+    &[("status", FieldMeaning::Status)],
+    &[
+        ("body_bytes_sent", FieldMeaning::Bytes),
+        ("bytes_sent", FieldMeaning::Bytes),
     ],
     &[
         ("request_time_us", latency(1_000_000)),
@@ -56,10 +59,10 @@ const SOURCES: &[&[(&str, Role)]] = &[
         ("request_time", latency(1)),
     ],
     &[
-        ("remote_addr", Role::Client),
-        ("http_x_forwarded_for", Role::Client),
+        ("remote_addr", FieldMeaning::Client),
+        ("http_x_forwarded_for", FieldMeaning::Client),
     ],
-    &[("http_user_agent", Role::Agent)],
+    &[("http_user_agent", FieldMeaning::Agent)],
 ];
 
 /// How the end of a value is found, where its role does not tell.
@@ -77,8 +80,8 @@ pub enum Extent {
 
 /// A variable and the text after it.
 #[derive(Clone, Debug)]
-pub struct Step {
-    pub role: Role,
+pub struct FieldStep {
+    pub role: FieldMeaning,
     pub extent: Extent,
     pub is_backend: bool,
     pub then: Literal,
@@ -89,7 +92,7 @@ pub struct Step {
 pub struct Literal {
     pub bytes: Box<[u8]>,
     /// Its start, and a bit for each byte of that.
-    head: Block<2>,
+    head: ByteBlock<2>,
     mask: u64,
 }
 
@@ -97,19 +100,19 @@ impl Literal {
     fn new(text: &str) -> Self {
         Self {
             bytes: text.as_bytes().into(),
-            head: Block::load(text.as_bytes()),
-            mask: first_bits(text.len().min(Block::<2>::BYTES)),
+            head: ByteBlock::load(text.as_bytes()),
+            mask: first_bits(text.len().min(ByteBlock::<2>::BYTES)),
         }
     }
 
     /// The bytes after this text, if `text` starts with it. Short ones need no call to `memcmp`.
     #[inline(always)]
     pub fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
-        if !Block::load(text).same(&self.head) & self.mask != 0 {
+        if !ByteBlock::load(text).same(&self.head) & self.mask != 0 {
             return None;
         }
         match self.bytes.len() {
-            length @ ..=Block::<2>::BYTES => text.get(length..),
+            length @ ..=ByteBlock::<2>::BYTES => text.get(length..),
             _ => text.strip_prefix(&*self.bytes),
         }
     }
@@ -117,7 +120,7 @@ impl Literal {
 
 /// A standard format with which a layout starts, and its number of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Head {
+pub enum StandardPrefix {
     Other = 0,
     /// Up to the status.
     Common = 5,
@@ -128,18 +131,18 @@ pub enum Head {
 pub struct Layout {
     pub opening: Literal,
     /// Up to the last variable that we use: what follows may be missing, cut or longer.
-    pub steps: Vec<Step>,
+    pub steps: Vec<FieldStep>,
     /// How many steps a line must pass to count.
     pub required: usize,
     /// The time is the request's start, as in Apache.
     pub stamps_start: bool,
     pub splits: bool,
-    pub head: Head,
+    pub head: StandardPrefix,
 }
 
 impl Layout {
     pub fn has_latency(&self) -> bool {
-        (self.steps.iter()).any(|step| matches!(step.role, Role::Latency { .. }))
+        (self.steps.iter()).any(|step| matches!(step.role, FieldMeaning::Latency { .. }))
     }
 
     pub fn compile(format: &str, split_by: Option<&str>) -> Result<Self> {
@@ -148,7 +151,7 @@ impl Layout {
             "the log format has a line break: give it on one line, or paste the whole log_format directive"
         );
         let (opening, fields) = join_neighbours(split(format)?);
-        let mut steps: Vec<Step> = fields.iter().map(step).collect();
+        let mut steps: Vec<FieldStep> = fields.iter().map(step).collect();
         let place = |name: &str| fields.iter().position(|field| field.name == name);
         for sources in SOURCES {
             let mut found = sources
@@ -157,27 +160,35 @@ impl Layout {
             if let Some((at, role)) = found.next() {
                 steps[at].role = role;
             }
-            for (at, _) in found.filter(|&(_, role)| role == Role::Time) {
-                steps[at].role = Role::SpareTime;
+            for (at, _) in found.filter(|&(_, role)| role == FieldMeaning::Time) {
+                steps[at].role = FieldMeaning::SpareTime;
             }
         }
         let has = |role| steps.iter().any(|step| step.role == role);
         ensure!(
-            has(Role::Time),
+            has(FieldMeaning::Time),
             "the log format has no time: it needs $time_local, $time_iso8601 or $msec (Apache: %t)"
         );
         ensure!(
-            has(Role::Request) || has(Role::Target),
+            has(FieldMeaning::Request) || has(FieldMeaning::Target),
             "the log format has no request: it needs $request, $request_uri or $uri (Apache: %r)"
         );
         let backend = split_by.and_then(place);
         if let Some(at) = backend {
             steps[at].is_backend = true;
         }
-        let stamps_start = place("request_start").is_some_and(|at| steps[at].role == Role::Time);
-        let is_optional = |role| matches!(role, Role::Ignored | Role::Client | Role::Agent);
+        let stamps_start =
+            place("request_start").is_some_and(|at| steps[at].role == FieldMeaning::Time);
+        let is_optional = |role| {
+            matches!(
+                role,
+                FieldMeaning::Ignored | FieldMeaning::Client | FieldMeaning::Agent
+            )
+        };
         let required = steps.iter().rposition(|step| !is_optional(step.role));
-        let used = steps.iter().rposition(|step| step.role != Role::Ignored);
+        let used = steps
+            .iter()
+            .rposition(|step| step.role != FieldMeaning::Ignored);
         steps.truncate(used.max(backend).map_or(0, |at| at + 1));
         // What stands after the last value matters only for finding its end.
         if let Some(last) = steps.last_mut() {
@@ -185,10 +196,10 @@ impl Layout {
             last.then = Literal::new(&String::from_iter(first));
         }
         let head = match backend {
-            Some(at) if at < Head::Combined as usize => Head::Other,
-            _ if format.starts_with(COMBINED) => Head::Combined,
-            _ if format.starts_with(COMMON) => Head::Common,
-            _ => Head::Other,
+            Some(at) if at < StandardPrefix::Combined as usize => StandardPrefix::Other,
+            _ if format.starts_with(COMBINED) => StandardPrefix::Combined,
+            _ if format.starts_with(COMMON) => StandardPrefix::Common,
+            _ => StandardPrefix::Other,
         };
         Ok(Self {
             head,
@@ -206,7 +217,7 @@ struct Field {
     then: String,
 }
 
-fn step(field: &Field) -> Step {
+fn step(field: &Field) -> FieldStep {
     let name = field.name.as_str();
     let is_list =
         name.starts_with("upstream_") || name.ends_with("x_forwarded_for") || name == "_list";
@@ -216,8 +227,8 @@ fn step(field: &Field) -> Step {
         [b' ', ..] if is_list => Extent::List,
         _ => Extent::Delimited,
     };
-    Step {
-        role: Role::Ignored,
+    FieldStep {
+        role: FieldMeaning::Ignored,
         extent,
         is_backend: false,
         then: Literal::new(&field.then),

@@ -1,6 +1,6 @@
 //! Reads one line by a compiled layout.
 
-use super::layout::{Extent, Head, Layout, Role, Step};
+use super::layout::{Extent, FieldMeaning, FieldStep, Layout, StandardPrefix};
 use crate::logs::block::Padded;
 use crate::logs::number::{self, span};
 use crate::logs::time::TimeReader;
@@ -39,7 +39,8 @@ impl Layout {
         };
         if is_read.is_none() {
             (request, parts) = (blank(), Parts::default());
-            if self.head == Head::Other || self.fill_all(&mut request, &mut parts, times).is_none()
+            if self.head == StandardPrefix::Other
+                || self.fill_all(&mut request, &mut parts, times).is_none()
             {
                 return false;
             }
@@ -105,10 +106,10 @@ impl Layout {
     }
 }
 
-impl Step {
+impl FieldStep {
     #[inline(always)]
     fn is_text(&self) -> bool {
-        use Role::{Bytes, Latency, SpareTime, Status, Time};
+        use FieldMeaning::{Bytes, Latency, SpareTime, Status, Time};
         !matches!(
             self.role,
             Time | SpareTime | Status | Bytes | Latency { .. }
@@ -143,12 +144,12 @@ impl Step {
     #[inline(always)]
     fn keep_text<'a>(&self, value: &'a [u8], request: &mut Request<'a>, parts: &mut Parts<'a>) {
         match self.role {
-            Role::Client => request.client = value,
-            Role::Agent => request.agent = value,
-            Role::Request => parts.line = Some(value),
-            Role::Method => parts.method = value,
-            Role::Target => parts.target = value,
-            Role::Query if value != b"-" => parts.query = value,
+            FieldMeaning::Client => request.client = value,
+            FieldMeaning::Agent => request.agent = value,
+            FieldMeaning::Request => parts.line = Some(value),
+            FieldMeaning::Method => parts.method = value,
+            FieldMeaning::Target => parts.target = value,
+            FieldMeaning::Query if value != b"-" => parts.query = value,
             _ => {}
         }
         if self.is_backend {
@@ -168,25 +169,25 @@ impl Step {
         times: &mut TimeReader,
     ) -> Option<&'a [u8]> {
         let rest = match self.role {
-            Role::Time => {
+            FieldMeaning::Time => {
                 let (time, rest) = times.any(text)?;
                 request.end = Some(time);
                 rest
             }
-            Role::Status => {
+            FieldMeaning::Status => {
                 let (status @ 0..1000, rest) = number::integer(text)? else {
                     return None;
                 };
                 request.set_status(status as u16);
                 number::fraction(rest).1
             }
-            Role::Bytes => {
+            FieldMeaning::Bytes => {
                 let (bytes, rest) =
                     number::integer(text).or_else(|| Some((0, self.unset(text)?)))?;
                 request.bytes = Some(bytes);
                 number::fraction(rest).1
             }
-            Role::Latency { units_per_second } => match number::millionths(text) {
+            FieldMeaning::Latency { units_per_second } => match number::millionths(text) {
                 Some((value, rest)) if units_per_second == 1 => {
                     request.latency_micros = Some(value);
                     rest

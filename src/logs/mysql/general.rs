@@ -44,14 +44,14 @@ const COMMANDS: [&[u8]; 32] = [
 ];
 
 /// The start of a record's first line.
-pub struct Head<'a> {
+pub struct RecordStart<'a> {
     time: Option<Timestamp>,
     connection: &'a [u8],
     is_statement: bool,
     length: usize,
 }
 
-impl<'a> Head<'a> {
+impl<'a> RecordStart<'a> {
     pub fn read(line: &'a [u8], times: &mut TimeReader) -> Option<Self> {
         let stamp = times.calendar(line).or_else(|| time::short_date(line));
         let (gap, rest) = span(stamp.map_or(line, |(_, rest)| rest), is_blank);
@@ -87,7 +87,7 @@ pub fn step(
     let Some((line, mut rest)) = first_line(bytes, flow) else {
         return 0;
     };
-    let Some(head) = Head::read(line, times) else {
+    let Some(head) = RecordStart::read(line, times) else {
         stray_line(cursor, line, visitor);
         return bytes.len() - rest.len();
     };
@@ -99,7 +99,9 @@ pub fn step(
     let mut end = line.len();
     loop {
         match first_line(rest, flow) {
-            Some((line, _)) if opens_banner(line) || Head::read(line, times).is_some() => break,
+            Some((line, _)) if opens_banner(line) || RecordStart::read(line, times).is_some() => {
+                break;
+            }
             Some((line, after)) => (end, rest) = (bytes.len() - rest.len() + line.len(), after),
             None if bytes.len() >= MAX_RECORD_BYTES => break,
             None if flow == Flow::Open || !rest.is_empty() => return 0,

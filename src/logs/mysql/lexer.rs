@@ -2,12 +2,12 @@
 
 use memchr::{memchr, memmem};
 
-use crate::logs::block::{Block, Padded, first_bits};
+use crate::logs::block::{ByteBlock, Padded, first_bits};
 
 /// The place of the first byte outside backticks that may start a string or comment, or that `also`
 /// marks. Without one it is the text's length, as an error if a name in backticks is left open.
 #[inline(always)]
-pub fn next_start(text: Padded<'_>, also: impl Fn(Block<4>) -> u64) -> Result<usize, usize> {
+pub fn next_start(text: Padded<'_>, also: impl Fn(ByteBlock<4>) -> u64) -> Result<usize, usize> {
     let (mut start, mut in_name) = (0, 0);
     while start < text.len() {
         let rest = text.skip(start);

@@ -17,7 +17,7 @@ pub fn recognise(line: &[u8], times: &mut TimeReader) -> Option<Kind> {
     if slow::may_start_entry(line) {
         Some(Kind::MysqlSlow)
     } else {
-        general::Head::read(line, times).map(|_| Kind::MysqlGeneral)
+        general::RecordStart::read(line, times).map(|_| Kind::MysqlGeneral)
     }
 }
 

@@ -34,7 +34,7 @@ pub fn step(
 ) -> usize {
     // An entry that fills the reader's buffer is judged by what there is of it.
     let is_last_chance = flow == Flow::Ended || bytes.len() >= MAX_RECORD_BYTES;
-    let mut header = Header::default();
+    let mut header = EntryHeader::default();
     if may_start_entry(bytes) {
         match header.read(bytes, flow, times) {
             (_, false) if !is_last_chance => return 0,
@@ -121,7 +121,7 @@ fn statement_length(
 /// the header may not be whole yet.
 #[cold]
 fn is_real_entry(bytes: &[u8], last_end: Option<Timestamp>, flow: Flow) -> Option<bool> {
-    let mut header = Header::default();
+    let mut header = EntryHeader::default();
     let (_, is_whole) = header.read(bytes, flow, &mut TimeReader::default());
     let end = header.stamp().map(|stamp| header.end(stamp));
     let is_old =
@@ -133,7 +133,7 @@ fn is_real_entry(bytes: &[u8], last_end: Option<Timestamp>, flow: Flow) -> Optio
 }
 
 #[derive(Default)]
-struct Header<'a> {
+struct EntryHeader<'a> {
     request: Request<'a>,
     /// From an ISO `# Time:`, which is always the end.
     exact_end: Option<Timestamp>,
@@ -144,7 +144,7 @@ struct Header<'a> {
     is_mariadb: bool,
 }
 
-impl<'a> Header<'a> {
+impl<'a> EntryHeader<'a> {
     /// Returns the bytes after the header, and whether it is sure that the header ends there.
     #[inline(always)]
     fn read(&mut self, bytes: &'a [u8], flow: Flow, times: &mut TimeReader) -> (&'a [u8], bool) {

@@ -10,7 +10,7 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 
 use super::stream::MAX_VALUE_BYTES;
-use crate::daemon::Trouble;
+use crate::daemon::LogOnce;
 use crate::store::nats_config::NatsConfig;
 
 /// A request to a leader that has died is never answered, so it is soon sent again.
@@ -45,7 +45,7 @@ pub async fn connect(config: &NatsConfig) -> Result<Context> {
 }
 
 fn options(config: &NatsConfig) -> Result<ConnectOptions> {
-    let trouble = Mutex::new(Trouble::default());
+    let trouble = Mutex::new(LogOnce::default());
     let mut options = ConnectOptions::new()
         .name("tailcast aggregator")
         .no_echo()
@@ -99,7 +99,7 @@ fn read(path: &Path, key: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-fn log(event: Event, trouble: &mut Trouble) {
+fn log(event: Event, trouble: &mut LogOnce) {
     match event {
         Event::Connected => trouble.clear("connected to NATS again"),
         Event::Disconnected => trouble.report("lost the connection to NATS; trying again".into()),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Parcel, Series, SeriesName};
+use crate::store::{CheckedBatch, Series, SeriesName};
 use crate::types::Timestamp;
 
 const VERSION: u8 = 1;
@@ -86,12 +86,12 @@ impl Ledger {
         }
     }
 
-    pub fn has(&self, instance: &str, parcel: &Parcel) -> bool {
+    pub fn has(&self, instance: &str, parcel: &CheckedBatch) -> bool {
         let mut watermarks = self.watermarks.iter();
         watermarks.any(|(known, highest)| known == instance && parcel.sequence <= *highest)
     }
 
-    pub fn add(&mut self, instance: &str, parcel: &Parcel, arrived: Timestamp) {
+    pub fn add(&mut self, instance: &str, parcel: &CheckedBatch, arrived: Timestamp) {
         self.watermarks.retain(|(known, _)| known != instance);
         self.watermarks
             .insert(0, (instance.to_owned(), parcel.sequence));
@@ -131,7 +131,7 @@ pub struct Stored {
 
 /// Where a series' compacted history is. Each sweep replaces it.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Head {
+pub struct ChainHead {
     /// The last entry that has been compacted: its ledger's `opened`, and its sequence.
     pub through: (Timestamp, u64),
     pub windows: Option<Pointer>,
@@ -140,7 +140,7 @@ pub struct Head {
     pub open_minutes: Option<Stored>,
 }
 
-impl Head {
+impl ChainHead {
     pub fn covers(&self, sequence: u64, entry: &Entry) -> bool {
         entry.ledger.opened == self.through.0 && sequence <= self.through.1
     }
@@ -155,7 +155,7 @@ pub struct Pointer {
 
 /// A message of the `windows` or `minutes` stream.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Link {
+pub struct ChainLink {
     pub earlier: Option<Pointer>,
     pub block: Stored,
 }
@@ -188,8 +188,8 @@ mod tests {
             URL_SAFE_NO_PAD.decode(text.unwrap().trim()).unwrap()
         };
         let entry: Entry = decode(&message("entry")).unwrap();
-        let head: Head = decode(&message("head")).unwrap();
-        let link: Link = decode(&message("link")).unwrap();
+        let head: ChainHead = decode(&message("head")).unwrap();
+        let link: ChainLink = decode(&message("link")).unwrap();
 
         assert!(head.covers(7, &entry) && !head.covers(8, &entry));
         assert_eq!(head.windows.unwrap().sequence, 3);
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_asks_for_an_upgrade() {
-        let error = decode::<Head>(&[VERSION + 1, 0]).unwrap_err();
+        let error = decode::<ChainHead>(&[VERSION + 1, 0]).unwrap_err();
         assert!(error.to_string().contains("upgrade"));
     }
 }

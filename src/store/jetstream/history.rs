@@ -6,31 +6,31 @@ use std::ops::Range;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use super::format::{self, Entry, Head, Link, Pointer, Stored};
+use super::format::{self, ChainHead, ChainLink, Entry, Pointer, Stored};
 use super::log::Shard;
 use super::stream::{MAX_VALUE_BYTES, Stream};
 use crate::store::block::Block;
-use crate::store::{Resolution, Series, SeriesName, Shipment};
+use crate::store::{Resolution, Series, SeriesName, Upload};
 use crate::types::Timestamp;
 
 /// The key of the pieces of large blocks. A series' key has three tokens.
 const PIECES: &str = "pieces";
 
-pub struct History {
+pub struct HistoryStreams {
     pub shards: Vec<Shard>,
     pub heads: Stream,
     pub windows: Stream,
     pub minutes: Stream,
 }
 
-impl History {
+impl HistoryStreams {
     fn shard(&self, key: &str) -> &Shard {
         let hash = xxhash_rust::xxh3::xxh3_64(key.as_bytes());
         &self.shards[(hash % self.shards.len() as u64) as usize]
     }
 
     /// A failure may leave some of the node's series written. Each knows its own repeats.
-    pub async fn append(&self, shipment: Shipment) -> Result<usize> {
+    pub async fn append(&self, shipment: Upload) -> Result<usize> {
         let mut by_series = BTreeMap::<_, Vec<_>>::new();
         for parcel in &shipment.parcels {
             let name = SeriesName {
@@ -79,7 +79,7 @@ impl History {
         while let Some(pointer) = next.filter(|pointer| pointer.reach >= range.start)
             && let Some(message) = stream.at(&key, pointer.sequence).await?
         {
-            let Link { earlier, block } = format::decode(&message.payload)?;
+            let ChainLink { earlier, block } = format::decode(&message.payload)?;
             blocks.extend(
                 load(stream, block)
                     .await?
@@ -92,10 +92,10 @@ impl History {
     }
 
     /// With its revision, which is zero before the series' first sweep.
-    pub async fn head(&self, key: &str) -> Result<(u64, Head)> {
+    pub async fn head(&self, key: &str) -> Result<(u64, ChainHead)> {
         match self.heads.last(key).await? {
             Some(message) => Ok((message.sequence, format::decode(&message.payload)?)),
-            None => Ok((0, Head::default())),
+            None => Ok((0, ChainHead::default())),
         }
     }
 
@@ -103,7 +103,7 @@ impl History {
     pub async fn uncompacted(
         &self,
         mut entries: Vec<(u64, Entry)>,
-        head: &Head,
+        head: &ChainHead,
     ) -> Result<Vec<Block>> {
         entries.retain(|(sequence, entry)| !head.covers(*sequence, entry));
         let mut blocks = Vec::new();
@@ -125,7 +125,7 @@ pub async fn link(
 ) -> Result<Pointer> {
     let reach = earlier.map_or(block.last, |earlier| earlier.reach.max(block.last));
     let sequence = stream
-        .add(key, format::encode(&Link { earlier, block }))
+        .add(key, format::encode(&ChainLink { earlier, block }))
         .await?;
     Ok(Pointer { sequence, reach })
 }

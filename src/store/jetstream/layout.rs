@@ -9,9 +9,9 @@ use async_nats::jetstream::stream::{self, Config, DiscardPolicy};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use super::history::History;
+use super::history::HistoryStreams;
 use super::log::Shard;
-use super::models::{Models, Records};
+use super::models::{ModelBucket, RecordBucket};
 use super::stream::{RETRY_PAUSE, Stream};
 use crate::store::Retention;
 use crate::store::nats_config::NatsConfig;
@@ -35,14 +35,14 @@ pub fn size_limit(heads: &Config) -> Option<u64> {
         .ok()
 }
 
-pub struct Layout<'a> {
+pub struct StreamLayout<'a> {
     context: &'a Context,
     config: &'a NatsConfig,
     retention: Option<Retention>,
     deadline: Instant,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> StreamLayout<'a> {
     /// Without a `retention`, streams that exist keep theirs. The defaults could be shorter, and
     /// one replica started without the config would then wipe most of history.
     pub fn new(context: &'a Context, config: &'a NatsConfig, retention: Option<Retention>) -> Self {
@@ -54,7 +54,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub async fn history(&self) -> Result<History> {
+    pub async fn history(&self) -> Result<HistoryStreams> {
         let retention = self.retention.unwrap_or_default();
         let aged = |age: Duration| Config {
             max_age: age.min(Duration::from_hours(MAX_AGE_HOURS)),
@@ -77,7 +77,7 @@ impl<'a> Layout<'a> {
             max_messages_per_subject: 1,
             ..aged(retention.windows().max(retention.rollups()))
         };
-        Ok(History {
+        Ok(HistoryStreams {
             shards,
             heads: self.own("heads", heads).await?,
             windows: self.own("windows", aged(retention.windows())).await?,
@@ -86,7 +86,7 @@ impl<'a> Layout<'a> {
     }
 
     /// An object store as the client would make it, but without direct gets.
-    pub async fn models(&self) -> Result<Models> {
+    pub async fn models(&self) -> Result<ModelBucket> {
         let bucket = format!("{}-models", self.config.prefix);
         let config = Config {
             name: format!("OBJ_{bucket}"),
@@ -99,11 +99,11 @@ impl<'a> Layout<'a> {
         let objects = chunks
             .patiently(|| self.context.get_object_store(&bucket))
             .await?;
-        Ok(Models { objects, chunks })
+        Ok(ModelBucket { objects, chunks })
     }
 
     /// A key-value bucket, likewise.
-    pub async fn records(&self) -> Result<Records> {
+    pub async fn records(&self) -> Result<RecordBucket> {
         let bucket = format!("{}-groups", self.config.prefix);
         let config = Config {
             name: format!("KV_{bucket}"),
@@ -114,7 +114,7 @@ impl<'a> Layout<'a> {
             deny_delete: true,
             ..Config::default()
         };
-        Ok(Records::new(
+        Ok(RecordBucket::new(
             self.open(format!("$KV.{bucket}"), config).await?,
         ))
     }

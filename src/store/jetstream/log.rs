@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::format::{self, Entry, Ledger, Stored};
 use super::stream::{MAX_VALUE_BYTES, Stream};
-use crate::store::{Parcel, Series, SeriesName, Shipment};
+use crate::store::{CheckedBatch, Series, SeriesName, Upload};
 
 /// More would only queue for the stream's sync, time out there, and be sent again.
 const MAX_APPENDS: usize = 32;
@@ -25,12 +25,12 @@ const BATCH_OVERHEAD_BYTES: usize = 256;
 pub struct Shard {
     pub stream: Stream,
     appends: Semaphore,
-    memory: Mutex<Memory>,
+    memory: Mutex<LastEntries>,
 }
 
 /// What saves reading a series' last entry. A wrong guess costs only that read.
 #[derive(Default)]
-struct Memory {
+struct LastEntries {
     /// The entry that this replica last added, and its ledger.
     appended: HashMap<String, (u64, Ledger)>,
     /// What was listed, with the log's first sequence and the series' number of entries then.
@@ -46,7 +46,7 @@ impl Shard {
         }
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
+    fn memory(&self) -> MutexGuard<'_, LastEntries> {
         self.memory.lock().expect("remembering does not panic")
     }
 
@@ -64,8 +64,8 @@ impl Shard {
     pub async fn append(
         &self,
         name: SeriesName,
-        shipment: &Shipment,
-        parcels: &[(&Parcel, Stored)],
+        shipment: &Upload,
+        parcels: &[(&CheckedBatch, Stored)],
     ) -> Result<usize> {
         let _turn = self.appends.acquire().await?;
         let key = format::key(&name);
@@ -167,8 +167,8 @@ impl Shard {
 fn next_entry(
     previous: u64,
     ledger: Ledger,
-    shipment: &Shipment,
-    parcels: &[(&Parcel, Stored)],
+    shipment: &Upload,
+    parcels: &[(&CheckedBatch, Stored)],
 ) -> Entry {
     let kept = parcels.partition_point(|(parcel, _)| ledger.has(&shipment.instance, parcel));
     let mut entry = Entry {

@@ -26,18 +26,18 @@ use bytes::Bytes;
 
 use super::block::Block;
 use super::nats_config::NatsConfig;
-use super::{Record, Relay, Resolution, Retention, Series, SeriesName, Shipment, Store, Usage};
+use super::{Relay, Resolution, Retention, Series, SeriesName, Store, StoredRecord, Upload, Usage};
 use crate::types::Timestamp;
-use history::History;
-use layout::Layout;
-use models::{Models, Records};
+use history::HistoryStreams;
+use layout::StreamLayout;
+use models::{ModelBucket, RecordBucket};
 use relay::Subjects;
 
 pub struct JetStream {
     client: async_nats::Client,
-    history: History,
-    models: Models,
-    records: Records,
+    history: HistoryStreams,
+    models: ModelBucket,
+    records: RecordBucket,
     relay: Arc<Subjects>,
 }
 
@@ -47,7 +47,7 @@ impl JetStream {
         let open = async {
             let context = connect::connect(config).await?;
             let client = context.client();
-            let layout = Layout::new(&context, config, retention);
+            let layout = StreamLayout::new(&context, config, retention);
             anyhow::Ok(Self {
                 history: layout.history().await?,
                 models: layout.models().await?,
@@ -67,7 +67,7 @@ impl JetStream {
 
 #[tonic::async_trait]
 impl Store for JetStream {
-    async fn append(&self, shipment: Shipment) -> Result<usize> {
+    async fn append(&self, shipment: Upload) -> Result<usize> {
         self.history.append(shipment).await
     }
 
@@ -102,11 +102,11 @@ impl Store for JetStream {
         self.models.remove(group, version).await
     }
 
-    async fn records(&self) -> Result<Vec<Record>> {
+    async fn records(&self) -> Result<Vec<StoredRecord>> {
         self.records.all().await
     }
 
-    async fn swap_record(&self, record: Record) -> Result<bool> {
+    async fn swap_record(&self, record: StoredRecord) -> Result<bool> {
         self.records.swap(record).await
     }
 

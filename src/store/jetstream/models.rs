@@ -9,9 +9,9 @@ use tokio::sync::Mutex;
 
 use super::format::{name_of, token};
 use super::stream::Stream;
-use crate::store::Record;
+use crate::store::StoredRecord;
 
-pub struct Models {
+pub struct ModelBucket {
     pub objects: ObjectStore,
     pub chunks: Stream,
 }
@@ -20,7 +20,7 @@ fn object_name(group: &str, version: &str) -> String {
     format!("{}/{}", token(group), token(version))
 }
 
-impl Models {
+impl ModelBucket {
     pub async fn put(&self, group: &str, version: &str, file: Bytes) -> Result<()> {
         let name = object_name(group, version);
         let put = || async { self.objects.put(&*name, &mut &file[..]).await };
@@ -56,15 +56,15 @@ impl Models {
     }
 }
 
-pub struct Records {
+pub struct RecordBucket {
     stream: Stream,
-    read: Mutex<(Mark, Vec<Record>)>,
+    read: Mutex<(Mark, Vec<StoredRecord>)>,
 }
 
 /// When the bucket was made, and its last sequence and size. While that stays, so do the records.
 type Mark = (i64, u64, u64);
 
-impl Records {
+impl RecordBucket {
     pub fn new(stream: Stream) -> Self {
         Self {
             stream,
@@ -72,7 +72,7 @@ impl Records {
         }
     }
 
-    pub async fn all(&self) -> Result<Vec<Record>> {
+    pub async fn all(&self) -> Result<Vec<StoredRecord>> {
         let info = self.stream.info().await?;
         let mark = (
             info.created.unix_timestamp(),
@@ -88,7 +88,7 @@ impl Records {
                     let (revision, value) = (message.sequence, message.payload);
                     records.insert(
                         group.clone(),
-                        Record {
+                        StoredRecord {
                             group,
                             revision,
                             value,
@@ -102,7 +102,7 @@ impl Records {
     }
 
     /// Tries once: a retry that lost to its own first attempt would pass a win off as a loss.
-    pub async fn swap(&self, record: Record) -> Result<bool> {
+    pub async fn swap(&self, record: StoredRecord) -> Result<bool> {
         let key = token(&record.group);
         let swapped = self
             .stream

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 
-use super::format::{self, Entry, Head};
-use super::history::{History, link, load, store};
+use super::format::{self, ChainHead, Entry};
+use super::history::{HistoryStreams, link, load, store};
 use super::layout::size_limit;
 use super::log::Shard;
 use crate::store::Usage;
@@ -24,7 +24,7 @@ const STEP_BATCHES: usize = 128;
 /// entry does not hold the whole log back.
 const SILENT_SECONDS: i64 = 30;
 
-pub async fn maintain(history: &History, now: Timestamp) -> Result<Usage> {
+pub async fn maintain(history: &HistoryStreams, now: Timestamp) -> Result<Usage> {
     let logs = try_join_all(history.shards.iter().map(|shard| shard.stream.info())).await?;
     let logs: Vec<State> = logs.into_iter().map(|info| info.state).collect();
     let heads = history.heads.info().await?;
@@ -58,7 +58,7 @@ pub async fn maintain(history: &History, now: Timestamp) -> Result<Usage> {
 }
 
 /// The streams have no `max_bytes`: a server sets that much aside, and would drop without a word.
-async fn evict(history: &History, lasting_bytes: u64, limit: u64) -> Result<Usage> {
+async fn evict(history: &HistoryStreams, lasting_bytes: u64, limit: u64) -> Result<Usage> {
     let streams = [&history.windows, &history.minutes];
     let infos = try_join_all(streams.map(|stream| stream.info())).await?;
     let mut usage = Usage {
@@ -83,7 +83,7 @@ async fn evict(history: &History, lasting_bytes: u64, limit: u64) -> Result<Usag
 }
 
 struct Sweep<'a> {
-    history: &'a History,
+    history: &'a HistoryStreams,
     shard: &'a Shard,
     /// How long a silent series is remembered; zero is for ever.
     memory: Duration,
@@ -159,10 +159,10 @@ impl Sweep<'_> {
     async fn compact(
         &self,
         key: &str,
-        head: &mut Head,
+        head: &mut ChainHead,
         mut batches: &[Block],
     ) -> Result<Vec<String>> {
-        let History {
+        let HistoryStreams {
             windows, minutes, ..
         } = self.history;
         let mut damage = Vec::new();

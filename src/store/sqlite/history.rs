@@ -5,13 +5,13 @@ use std::ops::Range;
 use rusqlite::{Connection, OptionalExtension, Result, params, params_from_iter};
 
 use crate::store::block::Block;
-use crate::store::{Parcel, Resolution, Series, SeriesName, Shipment};
+use crate::store::{CheckedBatch, Resolution, Series, SeriesName, Upload};
 use crate::types::Timestamp;
 
 pub const SCHEMA: &str = include_str!("history.sql");
 
 /// Stores all the shipments in one transaction, and counts each one's new batches.
-pub fn append(connection: &mut Connection, shipments: &[Shipment]) -> Result<Vec<usize>> {
+pub fn append(connection: &mut Connection, shipments: &[Upload]) -> Result<Vec<usize>> {
     let transaction = connection.transaction()?;
     let counts = shipments.iter().map(|one| append_one(&transaction, one));
     let counts = counts.collect::<Result<_>>()?;
@@ -19,8 +19,8 @@ pub fn append(connection: &mut Connection, shipments: &[Shipment]) -> Result<Vec
     Ok(counts)
 }
 
-fn append_one(connection: &Connection, shipment: &Shipment) -> Result<usize> {
-    let Shipment {
+fn append_one(connection: &Connection, shipment: &Upload) -> Result<usize> {
+    let Upload {
         node,
         instance,
         arrived,
@@ -48,7 +48,7 @@ fn append_one(connection: &Connection, shipment: &Shipment) -> Result<usize> {
     Ok(fresh.len())
 }
 
-fn extend_series(connection: &Connection, node: &str, parcel: &Parcel) -> Result<i64> {
+fn extend_series(connection: &Connection, node: &str, parcel: &CheckedBatch) -> Result<i64> {
     let mut upsert = connection.prepare_cached(
         "INSERT INTO series VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
          SET window_seconds = ?4, newest = iif(?6 > 0, ?5, newest), logged_seconds = logged_seconds + ?6

@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use super::block::Block;
-use super::{Record, Resolution, Retention, Series, SeriesName, Shipment, Store, Usage};
+use super::{Resolution, Retention, Series, SeriesName, Store, StoredRecord, Upload, Usage};
 use crate::daemon::StateDir;
 use crate::types::Timestamp;
 use database::Database;
@@ -38,7 +38,7 @@ const COMMIT_PAUSE: Duration = Duration::from_millis(25);
 const MAX_COMMIT_SHIPMENTS: usize = 1024;
 const MAINTENANCE_NICE: i32 = 10;
 
-type Append = (Shipment, oneshot::Sender<Result<usize>>);
+type Append = (Upload, oneshot::Sender<Result<usize>>);
 
 pub struct Sqlite {
     appends: mpsc::Sender<Append>,
@@ -109,7 +109,7 @@ fn lock(database: &Mutex<Database>) -> MutexGuard<'_, Database> {
 
 #[tonic::async_trait]
 impl Store for Sqlite {
-    async fn append(&self, shipment: Shipment) -> Result<usize> {
+    async fn append(&self, shipment: Upload) -> Result<usize> {
         let (reply, count) = oneshot::channel();
         let queued = self.appends.send((shipment, reply)).await;
         queued.ok().context("the store is closing")?;
@@ -172,11 +172,11 @@ impl Store for Sqlite {
             .await
     }
 
-    async fn records(&self) -> Result<Vec<Record>> {
+    async fn records(&self) -> Result<Vec<StoredRecord>> {
         let select = |connection: &mut Connection| {
             let mut select = connection.prepare_cached("SELECT * FROM records")?;
             let rows = select.query_map([], |row| {
-                Ok(Record {
+                Ok(StoredRecord {
                     group: row.get(0)?,
                     revision: row.get(1).map(i64::cast_unsigned)?,
                     value: row.get::<_, Vec<u8>>(2)?.into(),
@@ -187,8 +187,8 @@ impl Store for Sqlite {
         self.with_models(select).await
     }
 
-    async fn swap_record(&self, record: Record) -> Result<bool> {
-        let Record {
+    async fn swap_record(&self, record: StoredRecord) -> Result<bool> {
+        let StoredRecord {
             group,
             revision,
             value,

@@ -37,7 +37,7 @@ pub fn maintain(database: &Mutex<Database>, keep: Retention, now: Timestamp) -> 
 
     let due = now.plus_seconds(-COMPACT_AFTER_SECONDS);
     // The lock must not be held while a series is merged.
-    let next = || lock(database).with(|connection| Pending::oldest(connection, due));
+    let next = || lock(database).with(|connection| Uncompacted::oldest(connection, due));
     while let Some(pending) = next()? {
         compact(database, &pending, now)?;
     }
@@ -89,7 +89,7 @@ fn delete_oldest(
 }
 
 /// What one series has to compact.
-struct Pending {
+struct Uncompacted {
     series: i64,
     ids: Vec<i64>,
     batches: Vec<Block>,
@@ -97,7 +97,7 @@ struct Pending {
     minutes: Option<(i64, Vec<u8>)>,
 }
 
-impl Pending {
+impl Uncompacted {
     /// One that arrived in the future, by a clock since set back, is due too: it would hold up all.
     fn oldest(connection: &Connection, due: Timestamp) -> rusqlite::Result<Option<Self>> {
         let sql = "SELECT series FROM batches WHERE id = (SELECT min(id) FROM batches)
@@ -137,8 +137,8 @@ impl Pending {
     }
 }
 
-fn compact(database: &Mutex<Database>, pending: &Pending, now: Timestamp) -> Result<()> {
-    let Pending {
+fn compact(database: &Mutex<Database>, pending: &Uncompacted, now: Timestamp) -> Result<()> {
+    let Uncompacted {
         series,
         ids,
         batches,

@@ -15,7 +15,7 @@ use self::children::Children;
 pub use self::saved::SavedRoutes;
 use super::query::KeySets;
 use super::rules::{self, MAX_NAMES};
-use super::segment::{self, Label, METHODS, Method, Shape};
+use super::segment::{self, HashedText, METHODS, Method, SegmentShape};
 use crate::logs::block::Padded;
 use crate::types::Template;
 
@@ -41,17 +41,17 @@ const WATCH_PERIOD: u32 = 1 << 14;
 /// A share there is taken of at least so many, or one visitor's burst would seem frequent.
 const LEAST_WATCHED_HITS: u32 = 4096;
 
-const ANY: Label<'_> = Label::mark(rules::ANY);
-const ID: Label<'_> = Label::mark(rules::ID);
-const REST: Label<'_> = Label::mark(rules::REST);
-const QUERY: Label<'_> = Label::mark(rules::QUERY);
+const ANY: HashedText<'_> = HashedText::mark(rules::ANY);
+const ID: HashedText<'_> = HashedText::mark(rules::ID);
+const REST: HashedText<'_> = HashedText::mark(rules::REST);
+const QUERY: HashedText<'_> = HashedText::mark(rules::QUERY);
 /// What follows a path's last slash.
-const EMPTY: Label<'_> = Label::mark("");
+const EMPTY: HashedText<'_> = HashedText::mark("");
 /// A leaf is labelled with its method and a space.
-const LEAVES: [Label<'_>; METHODS.len()] = {
-    let (mut leaves, mut at) = ([Label::mark(" "); METHODS.len()], 0);
+const LEAVES: [HashedText<'_>; METHODS.len()] = {
+    let (mut leaves, mut at) = ([HashedText::mark(" "); METHODS.len()], 0);
     while at < Method::NONE.0 {
-        leaves[at] = Label::mark(METHODS[at]);
+        leaves[at] = HashedText::mark(METHODS[at]);
         at += 1;
     }
     leaves
@@ -59,7 +59,7 @@ const LEAVES: [Label<'_>; METHODS.len()] = {
 
 /// What a request may teach.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lesson {
+pub enum TreeUpdate {
     Learn,
     /// The route exists, but the rules must not change.
     Known,
@@ -81,7 +81,7 @@ enum Standing {
 }
 
 /// A name's hash, and its lead over the others with the same place.
-type Watched = Box<[(u32, u32); WATCHED_NAMES]>;
+type HeavyHitter = Box<[(u32, u32); WATCHED_NAMES]>;
 
 #[derive(Default)]
 struct Node {
@@ -98,7 +98,7 @@ struct Node {
     /// The length of the last token that followed.
     token_length: usize,
     /// Present in a wide position.
-    watched: Option<Watched>,
+    watched: Option<HeavyHitter>,
     /// For a leaf: its template, as of this revision of the tree.
     template: Option<(Template, u32)>,
     /// For a leaf: that template masks a name, which may yet be shown.
@@ -146,7 +146,7 @@ impl Tree {
         method: Method,
         path: Padded<'_>,
         query: Padded<'_>,
-        lesson: Lesson,
+        lesson: TreeUpdate,
     ) -> Option<u32> {
         let (mut node, mut start, mut depth) = (ROOT, 0, 0);
         self.crowded_requests += u32::from(self.is_crowded());
@@ -172,24 +172,24 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn segment(&mut self, parent: u32, part: Padded<'_>, lesson: Lesson) -> Option<u32> {
+    fn segment(&mut self, parent: u32, part: Padded<'_>, lesson: TreeUpdate) -> Option<u32> {
         // Most names are known, and need no judging. Most that start with a digit are no names.
         if !part.text().first().is_some_and(u8::is_ascii_digit)
-            && let Some(child) = self.child(parent, Label::read(part).hash)
+            && let Some(child) = self.child(parent, HashedText::read(part).hash)
         {
             return self.known_name(parent, child, lesson);
         }
         let position = &mut self.nodes[parent as usize];
-        let mark = match Shape::of(part) {
-            Shape::Id => ID,
-            Shape::Opaque => ANY,
+        let mark = match SegmentShape::of(part) {
+            SegmentShape::Id => ID,
+            SegmentShape::Opaque => ANY,
             // By chance, some of a position's tokens look like names. They are as long as the others.
-            Shape::Name if part.len() != position.token_length || is_plain(part.text()) => {
-                return self.name(parent, Label::read(part), lesson);
+            SegmentShape::Name if part.len() != position.token_length || is_plain(part.text()) => {
+                return self.name(parent, HashedText::read(part), lesson);
             }
             _ if parent != ROOT && position.watched.is_some() => ANY,
-            Shape::Name | Shape::Token => {
-                if lesson == Lesson::Learn && parent != ROOT {
+            SegmentShape::Name | SegmentShape::Token => {
+                if lesson == TreeUpdate::Learn && parent != ROOT {
                     position.token_length = part.len();
                 }
                 ID
@@ -200,7 +200,7 @@ impl Tree {
 
     /// A query's keys count as one name, so that their combinations are bounded too.
     #[inline(always)]
-    fn query(&mut self, node: u32, query: Padded<'_>, lesson: Lesson) -> Option<u32> {
+    fn query(&mut self, node: u32, query: Padded<'_>, lesson: TreeUpdate) -> Option<u32> {
         let mut key_sets = self.key_sets.take().unwrap_or_default();
         let keys = key_sets.label(query);
         let leaf = match keys.text {
@@ -212,7 +212,7 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn keys(&mut self, node: u32, keys: Label<'_>, lesson: Lesson) -> Option<u32> {
+    fn keys(&mut self, node: u32, keys: HashedText<'_>, lesson: TreeUpdate) -> Option<u32> {
         let parent = self.mark(node, QUERY, lesson)?;
         match keys.text {
             b"*" => self.mark(parent, ANY, lesson),
@@ -226,17 +226,17 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn mark(&mut self, parent: u32, label: Label<'_>, lesson: Lesson) -> Option<u32> {
+    fn mark(&mut self, parent: u32, label: HashedText<'_>, lesson: TreeUpdate) -> Option<u32> {
         let child = self.child(parent, label.hash);
-        if child.is_some() || lesson == Lesson::Doubt {
+        if child.is_some() || lesson == TreeUpdate::Doubt {
             return child;
         }
         Some(self.add(parent, label, Standing::Mark))
     }
 
     #[inline(always)]
-    fn hit(&mut self, parent: u32, child: u32, lesson: Lesson) -> u32 {
-        let weight = u32::from(lesson == Lesson::Learn);
+    fn hit(&mut self, parent: u32, child: u32, lesson: TreeUpdate) -> u32 {
+        let weight = u32::from(lesson == TreeUpdate::Learn);
         let name_hits = &mut self.nodes[parent as usize].name_hits;
         *name_hits = name_hits.saturating_add(weight);
         let hits = &mut self.nodes[child as usize].hits;
@@ -245,11 +245,11 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn known_name(&mut self, parent: u32, child: u32, lesson: Lesson) -> Option<u32> {
+    fn known_name(&mut self, parent: u32, child: u32, lesson: TreeUpdate) -> Option<u32> {
         self.hit(parent, child, lesson);
         // A crowded tree grows no branches under names that may never be shown.
         if self.is_crowded() && !self.is_shown(child) {
-            if lesson == Lesson::Learn {
+            if lesson == TreeUpdate::Learn {
                 self.show_if_common(child);
             }
             return self.mark(parent, ANY, lesson);
@@ -258,16 +258,16 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn name(&mut self, parent: u32, name: Label<'_>, lesson: Lesson) -> Option<u32> {
+    fn name(&mut self, parent: u32, name: HashedText<'_>, lesson: TreeUpdate) -> Option<u32> {
         if let Some(child) = self.child(parent, name.hash) {
             return self.known_name(parent, child, lesson);
         }
         let kept = match lesson {
-            Lesson::Learn if self.nodes[parent as usize].watched.is_some() => {
+            TreeUpdate::Learn if self.nodes[parent as usize].watched.is_some() => {
                 self.watch(parent, name)
             }
-            Lesson::Learn => self.admit(parent, name),
-            Lesson::Known | Lesson::Doubt => None,
+            TreeUpdate::Learn => self.admit(parent, name),
+            TreeUpdate::Known | TreeUpdate::Doubt => None,
         };
         let child = match kept {
             Some(child) => child,
@@ -277,7 +277,7 @@ impl Tree {
     }
 
     #[cold]
-    fn add(&mut self, parent: u32, label: Label<'_>, standing: Standing) -> u32 {
+    fn add(&mut self, parent: u32, label: HashedText<'_>, standing: Standing) -> u32 {
         let node = self.nodes.len() as u32;
         self.children.insert(parent, label.hash, node);
         self.nodes.push(Node {
@@ -308,7 +308,7 @@ impl Tree {
 
     /// Takes a new name into a position that has had few so far, unless it is one too many.
     #[cold]
-    fn admit(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
+    fn admit(&mut self, parent: u32, name: HashedText<'_>) -> Option<u32> {
         if self.is_crowded() {
             self.nodes[parent as usize].has_refused = true;
             return None;
@@ -363,7 +363,7 @@ impl Tree {
     /// Counts a name in a wide position by majority vote, which takes no memory for each name, and
     /// keeps it once it is very frequent.
     #[inline(always)]
-    fn watch(&mut self, parent: u32, name: Label<'_>) -> Option<u32> {
+    fn watch(&mut self, parent: u32, name: HashedText<'_>) -> Option<u32> {
         let position = &mut self.nodes[parent as usize];
         let watched = position.watched.as_mut()?;
         if position.name_hits > WATCH_PERIOD {

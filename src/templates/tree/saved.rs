@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{ESTABLISHED_HITS, MAX_DEPTH, MAX_NODES, ROOT, Standing, Tree, WATCHED_NAMES};
 use crate::templates::rules::Route;
-use crate::templates::segment::Label;
+use crate::templates::segment::HashedText;
 
 /// Each node's parent, label and standing, and whether it is wide. It holds no name that is masked.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedRoutes(Vec<(u32, Box<str>, Standing, bool)>);
 
-fn label(text: &str, standing: Standing) -> Label<'_> {
+fn label(text: &str, standing: Standing) -> HashedText<'_> {
     match standing {
-        Standing::Mark => Label::mark(text),
-        _ => Label::new(text),
+        Standing::Mark => HashedText::mark(text),
+        _ => HashedText::new(text),
     }
 }
 

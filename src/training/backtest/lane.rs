@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::Result;
 
-use super::Plan;
-use super::results::{Candidate, Outcome, Row, Sums};
+use super::BacktestPlan;
+use super::results::{Candidate, Outcome, ScoreRow, Sums};
 use super::truth::Truth;
-use crate::forecast::{Ballot, Ensemble, Forecaster, Issued, Member, predicted_seconds};
-use crate::models::Network;
-use crate::models::online::Reading;
-use crate::training::statistics::quantile;
+use crate::forecast::online::Reading;
+use crate::forecast::{Combined, Ensemble, Forecaster, Member, MemberForecasts, predicted_seconds};
+use crate::model::Network;
+use crate::stats::quantile;
 use crate::types::{Outlook, Quantiles, Target, Timestamp};
 
-pub struct Lane<'a> {
-    plan: &'a Plan,
+pub struct HorizonScorer<'a> {
+    plan: &'a BacktestPlan,
     target: Target,
     steps: u32,
     /// From the last known window to the predicted one. For an estimate that is the one before.
@@ -32,7 +32,7 @@ pub struct Lane<'a> {
 struct Shadow {
     absent: Member,
     ensemble: Ensemble,
-    waiting: VecDeque<(Timestamp, Issued, Reading)>,
+    waiting: VecDeque<(Timestamp, Combined, Reading)>,
 }
 
 /// What the candidates say of the window that starts at `at`.
@@ -43,8 +43,8 @@ struct Claims {
     peak_missed: Option<bool>,
 }
 
-impl<'a> Lane<'a> {
-    pub fn new(plan: &'a Plan, target: Target, steps: u32, truth: &'a Truth) -> Self {
+impl<'a> HorizonScorer<'a> {
+    pub fn new(plan: &'a BacktestPlan, target: Target, steps: u32, truth: &'a Truth) -> Self {
         let seconds = steps.max(1) * plan.window_seconds;
         let changes = truth.changes(
             seconds,
@@ -128,7 +128,7 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row> {
+    pub fn rows(&self) -> impl Iterator<Item = ScoreRow> {
         self.sums
             .iter()
             .map(|(&model, sums)| sums.row(self.target, self.steps, model))
@@ -188,22 +188,22 @@ impl<'a> Lane<'a> {
         if self.latest.replace(at) == Some(at) {
             return None;
         }
-        let (ballot, outcome) = (
-            forecaster.ballot(forecast)?,
+        let (members, outcome) = (
+            forecaster.members(forecast)?,
             self.truth.outcome(origin, at)?,
         );
         let is_shown = |member: &Member| {
             member.network().is_some() || (self.plan.members && *member != Member::LastValue)
         };
-        let members = Member::ALL.into_iter().filter(is_shown);
+        let shown = Member::ALL.into_iter().filter(is_shown);
         let mut votes = vec![(Candidate::Ensemble, forecast.quantiles)];
         votes.extend(
-            members.filter_map(|member| Some((Candidate::Member(member), ballot.vote(member)?))),
+            shown.filter_map(|member| Some((Candidate::Member(member), members.vote(member)?))),
         );
         for shadow in &mut self.shadows {
-            let quantiles = shadow.forecast(ballot, origin, at, outcome);
+            let quantiles = shadow.forecast(members, origin, at, outcome);
             votes.extend(
-                ballot
+                members
                     .vote(shadow.absent)
                     .map(|_| (Candidate::Without(shadow.absent), quantiles)),
             );
@@ -223,17 +223,17 @@ impl Shadow {
     /// The outcome is set aside until its time has come.
     fn forecast(
         &mut self,
-        ballot: &Ballot,
+        members: &MemberForecasts,
         now: Timestamp,
         at: Timestamp,
         outcome: Reading,
     ) -> Quantiles {
-        while let Some((_, issued, outcome)) = self.waiting.pop_front_if(|entry| entry.0 <= now) {
-            self.ensemble.learn(&issued, outcome);
+        while let Some((_, combined, outcome)) = self.waiting.pop_front_if(|entry| entry.0 <= now) {
+            self.ensemble.learn(&combined, outcome);
         }
-        let issued = self.ensemble.issue(ballot.without(self.absent));
-        let quantiles = issued.quantiles();
-        self.waiting.push_back((at, issued, outcome));
+        let combined = self.ensemble.issue(members.without(self.absent));
+        let quantiles = combined.quantiles();
+        self.waiting.push_back((at, combined, outcome));
         quantiles
     }
 }

@@ -13,13 +13,13 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use self::capacity::infer_from_the_past;
-use self::lane::Lane;
-pub use self::plan::Plan;
-pub use self::results::{Candidate, Outcome, Row, mean_coverage, mean_ratio};
+use self::lane::HorizonScorer;
+pub use self::plan::BacktestPlan;
+pub use self::results::{Candidate, Outcome, ScoreRow, mean_coverage, mean_ratio};
 use self::truth::Truth;
 use super::{MIN_WINDOWS, NodeHistory, TrainOptions, train};
 use crate::forecast::{Forecaster, roll_up};
-use crate::models::Model;
+use crate::model::Model;
 use crate::types::{ByTarget, Target, Window};
 
 /// A forecaster remembers fewer windows than this, so earlier ones count only in their minutes.
@@ -28,7 +28,7 @@ const LEAD_IN_WINDOWS: usize = 25_000;
 /// The model that joins the ensemble for the test part; `None` if there is too little to train on.
 pub fn fit(
     windows: &[Window],
-    plan: &Plan,
+    plan: &BacktestPlan,
     options: TrainOptions,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Option<Arc<Model>>> {
@@ -54,11 +54,11 @@ pub fn fit(
 /// are sorted by target, then horizon.
 pub fn replay(
     windows: &[Window],
-    plan: &Plan,
+    plan: &BacktestPlan,
     mut model: Option<Arc<Model>>,
     progress: &dyn Fn(f64),
     record: &mut dyn FnMut(&Outcome) -> Result<()>,
-) -> Result<Vec<Row>> {
+) -> Result<Vec<ScoreRow>> {
     let truths = |windows: &[Window]| ByTarget::from_fn(|target| Truth::new(windows, target));
     let has_rollups = plan.horizons.iter().any(|&steps| plan.is_rolled_up(steps));
     let rollups = if has_rollups {
@@ -75,7 +75,7 @@ pub fn replay(
             } else {
                 &near
             };
-            lanes.push(Lane::new(plan, target, steps, &truth[target]));
+            lanes.push(HorizonScorer::new(plan, target, steps, &truth[target]));
         }
     }
 
@@ -87,7 +87,7 @@ pub fn replay(
         // It arrives while the last window that it learned from is still the present.
         if index + 1 == plan.model_from {
             forecaster.set_model(model.take());
-            lanes.iter_mut().for_each(Lane::welcome_model);
+            lanes.iter_mut().for_each(HorizonScorer::welcome_model);
         }
         let outlook = forecaster.observe(window);
         for lane in &mut lanes {
@@ -97,5 +97,5 @@ pub fn replay(
             progress((index - first) as f64 / replayed.len() as f64);
         }
     }
-    Ok(lanes.iter().flat_map(Lane::rows).collect())
+    Ok(lanes.iter().flat_map(HorizonScorer::rows).collect())
 }

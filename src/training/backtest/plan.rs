@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::forecast::{HORIZONS_SECONDS, predicted_seconds};
-use crate::models::features::MAX_HORIZONS;
+use crate::model::features::MAX_HORIZONS;
 use crate::training::default_horizons;
 use crate::types::{Timestamp, Window};
 
@@ -11,7 +11,7 @@ use crate::types::{Timestamp, Window};
 const LEAST_SPANS: usize = 5;
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct BacktestPlan {
     pub window_seconds: u32,
     /// In windows, ascending. 0 is the estimate.
     pub horizons: Vec<u32>,
@@ -25,7 +25,7 @@ pub struct Plan {
     pub members: bool,
 }
 
-impl Plan {
+impl BacktestPlan {
     /// `share` of the windows train. With no `horizons`, it takes the agent's that the input can test.
     pub fn new(windows: &[Window], share: f64, horizons: &[u32], members: bool) -> Result<Self> {
         // The nudge keeps 0.29 × 100 from being 28.

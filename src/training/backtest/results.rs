@@ -50,7 +50,7 @@ pub struct Outcome {
 
 /// One candidate's errors for one target and horizon.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Row {
+pub struct ScoreRow {
     pub target: Target,
     /// In windows.
     pub horizon: u32,
@@ -95,9 +95,9 @@ impl Sums {
         *self.peak_misses.get_or_insert(0) += u64::from(missed);
     }
 
-    pub fn row(&self, target: Target, horizon: u32, model: Candidate) -> Row {
+    pub fn row(&self, target: Target, horizon: u32, model: Candidate) -> ScoreRow {
         let mean = |sum: f64| sum / self.count as f64;
-        Row {
+        ScoreRow {
             target,
             horizon,
             model,
@@ -112,7 +112,7 @@ impl Sums {
     }
 }
 
-fn published_forecasts(rows: &[Row]) -> impl Iterator<Item = &Row> {
+fn published_forecasts(rows: &[ScoreRow]) -> impl Iterator<Item = &ScoreRow> {
     rows.iter()
         .filter(|row| row.model == Candidate::Ensemble && row.horizon > 0)
 }
@@ -123,12 +123,12 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 /// The geometric mean of the ensemble's forecast errors over the last value's.
-pub fn mean_ratio(rows: &[Row]) -> Option<f64> {
+pub fn mean_ratio(rows: &[ScoreRow]) -> Option<f64> {
     // One perfect row must not make the mean zero.
     let logs = published_forecasts(rows).filter_map(|row| Some(row.relative_mae?.max(0.01).ln()));
     mean(logs).map(f64::exp)
 }
 
-pub fn mean_coverage(rows: &[Row]) -> Option<f64> {
+pub fn mean_coverage(rows: &[ScoreRow]) -> Option<f64> {
     mean(published_forecasts(rows).map(|row| row.coverage))
 }

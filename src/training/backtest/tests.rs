@@ -22,9 +22,9 @@ fn recording(count: i64) -> Vec<Window> {
 
 fn outcomes(
     windows: &[Window],
-    plan: &Plan,
+    plan: &BacktestPlan,
     model: Option<Arc<Model>>,
-) -> (Vec<Outcome>, Vec<Row>) {
+) -> (Vec<Outcome>, Vec<ScoreRow>) {
     let mut outcomes = Vec::new();
     let rows = replay(windows, plan, model, &|_| {}, &mut |outcome| {
         outcomes.push(*outcome);
@@ -36,7 +36,7 @@ fn outcomes(
 #[test]
 fn it_scores_what_a_live_forecaster_says_of_each_test_window_and_minute() {
     let windows = recording(300);
-    let plan = Plan::new(&windows, 0.6, &[0, 1, 2, 6, 30], false).unwrap();
+    let plan = BacktestPlan::new(&windows, 0.6, &[0, 1, 2, 6, 30], false).unwrap();
     let options = TrainOptions {
         effort: 0.02,
         ..TrainOptions::default()
@@ -99,7 +99,7 @@ fn the_last_values_scores_match_a_sum_by_hand() {
     {
         window.cpu = Some(Cpu::new(used, 8.0, 10));
     }
-    let plan = Plan::new(&windows, 0.625, &[1], false).unwrap();
+    let plan = BacktestPlan::new(&windows, 0.625, &[1], false).unwrap();
     let (_, rows) = outcomes(&windows, &plan, None);
     // The training errors make a band of ±1, and the test errors are 0, 3 and -1.
     let row = rows

@@ -1,7 +1,7 @@
 //! What really happened. Only the scoring reads this.
 
+use crate::forecast::online::Reading;
 use crate::forecast::reading;
-use crate::models::online::Reading;
 use crate::types::{Target, Timestamp, Window};
 
 /// One target's known values on one time scale, by their window's start.

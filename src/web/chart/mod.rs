@@ -45,7 +45,7 @@ impl Tone {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+enum Geometry {
     Band,
     Line,
     Dashed,
@@ -53,7 +53,7 @@ enum Shape {
     Dotted,
 }
 
-impl Shape {
+impl Geometry {
     fn class(self) -> &'static str {
         match self {
             Self::Band => "band",
@@ -63,10 +63,10 @@ impl Shape {
     }
 }
 
-struct Layer {
+struct ChartLayer {
     name: String,
     tone: Tone,
-    shape: Shape,
+    shape: Geometry,
     points: Vec<Point>,
 }
 
@@ -78,7 +78,7 @@ pub struct Chart {
     title: String,
     axis: Axis,
     unit: Unit,
-    layers: Vec<Layer>,
+    layers: Vec<ChartLayer>,
     levels: Vec<(String, Tone, f64)>,
     markers: Vec<(String, f64)>,
 }
@@ -98,21 +98,21 @@ impl Chart {
     }
 
     pub fn line(self, name: &str, tone: Tone, points: impl IntoIterator<Item = Pair>) -> Self {
-        self.curve(name, tone, Shape::Line, points)
+        self.curve(name, tone, Geometry::Line, points)
     }
 
     pub fn dashed(self, name: &str, tone: Tone, points: impl IntoIterator<Item = Pair>) -> Self {
-        self.curve(name, tone, Shape::Dashed, points)
+        self.curve(name, tone, Geometry::Dashed, points)
     }
 
     /// A line that holds each value until the next.
     pub fn steps(self, name: &str, tone: Tone, points: impl IntoIterator<Item = Pair>) -> Self {
-        self.curve(name, tone, Shape::Steps, points)
+        self.curve(name, tone, Geometry::Steps, points)
     }
 
     /// A line through a few points, each with a dot that shows its value on hover.
     pub fn dotted(self, name: &str, tone: Tone, points: impl IntoIterator<Item = Pair>) -> Self {
-        self.curve(name, tone, Shape::Dotted, points)
+        self.curve(name, tone, Geometry::Dotted, points)
     }
 
     /// The area between two curves, from `(x, low, high)`.
@@ -124,7 +124,7 @@ impl Chart {
     ) -> Self {
         let points = points.into_iter();
         let points = points.map(|(x, low, high)| Point { x, low, high });
-        self.layer(name, tone, Shape::Band, points)
+        self.layer(name, tone, Geometry::Band, points)
     }
 
     /// A dashed horizontal rule, such as a capacity.
@@ -147,7 +147,7 @@ impl Chart {
         self,
         name: &str,
         tone: Tone,
-        shape: Shape,
+        shape: Geometry,
         points: impl IntoIterator<Item = Pair>,
     ) -> Self {
         self.layer(name, tone, shape, points.into_iter().map(Point::on_line))
@@ -157,10 +157,10 @@ impl Chart {
         mut self,
         name: &str,
         tone: Tone,
-        shape: Shape,
+        shape: Geometry,
         points: impl Iterator<Item = Point>,
     ) -> Self {
-        self.layers.push(Layer {
+        self.layers.push(ChartLayer {
             name: name.into(),
             tone,
             shape,
@@ -173,7 +173,7 @@ impl Chart {
         let layers = self.layers.iter();
         let layers = layers.map(|layer| (&layer.name, layer.tone, layer.shape));
         let levels = self.levels.iter();
-        let levels = levels.map(|(name, tone, _)| (name, *tone, Shape::Dashed));
+        let levels = levels.map(|(name, tone, _)| (name, *tone, Geometry::Dashed));
         html! {
             span.legend {
                 @for (name, tone, shape) in layers.chain(levels).filter(|key| !key.0.is_empty()) {
@@ -219,7 +219,7 @@ impl Chart {
                 line.marker x1=(across(*x)) x2=(across(*x)) y1="0" y2="100%" {}
                 text x=(across(*x)) y="-5" text-anchor="middle" { (name) }
             }
-            @for layer in self.layers.iter().filter(|layer| layer.shape == Shape::Dotted) {
+            @for layer in self.layers.iter().filter(|layer| layer.shape == Geometry::Dotted) {
                 @for point in layer.points.iter().filter(|point| point.is_known()) {
                     circle class=(layer.tone.class()) cx=(across(point.x)) cy=(down(point.low)) r="3.5" {
                         title { (layer.name) ": " (self.unit.format(point.low)) }
@@ -273,7 +273,7 @@ pub fn sparkline(tone: Tone, values: impl IntoIterator<Item = f64>) -> Markup {
     html! {
         svg.spark viewBox=(path::VIEW_BOX) preserveAspectRatio="none" aria-hidden="true" {
             @if let Some((x, y)) = x.zip(y) {
-                path class={ "line " (tone.class()) } d=(Plane { x, y }.outline(Shape::Line, &points)) {}
+                path class={ "line " (tone.class()) } d=(Plane { x, y }.outline(Geometry::Line, &points)) {}
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::Shape;
+use super::Geometry;
 use super::axis::Span;
 
 pub const VIEW_BOX: &str = "0 0 2000 1000";
@@ -37,21 +37,21 @@ pub struct Plane {
 }
 
 impl Plane {
-    pub fn outline(&self, shape: Shape, points: &[Point]) -> String {
+    pub fn outline(&self, shape: Geometry, points: &[Point]) -> String {
         let mut path = String::new();
         let column = |point: &Point| (self.x.share(point.x) * WIDTH / COLUMN_WIDTH) as u32;
         let columns = points.chunk_by(|a, b| column(a) == column(b));
         let columns: Vec<_> = columns.map(extremes).collect();
         for run in columns.split(Option::is_none).filter(|run| !run.is_empty()) {
             let run = run.iter().flatten();
-            if shape == Shape::Band {
+            if shape == Geometry::Band {
                 let top = run.clone().map(|(_, high)| (high.x, high.high));
                 let bottom = run.rev().map(|(low, _)| (low.x, low.low));
                 self.trace(&mut path, top.chain(bottom), false);
             } else {
                 let ordered = run.flat_map(|&(a, b)| if a.x <= b.x { [a, b] } else { [b, a] });
                 let corners = ordered.map(|point| (point.x, point.low));
-                self.trace(&mut path, corners, shape == Shape::Steps);
+                self.trace(&mut path, corners, shape == Geometry::Steps);
             }
         }
         path

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::Dashboard;
-use super::trails::{CHART_STEPS, Figures, Point, Scale};
+use super::trails::{CHART_STEPS, Figures, TrailPoint, Zoom};
+use crate::publish::load;
 use crate::types::{Forecast, Prediction, Target, Timestamp, Window};
 use crate::web::chart::{Axis, Chart, Tone, Unit};
-use crate::web::load;
 
 /// A pause of more than this many steps is drawn as a gap.
 const GAP_STEPS: f64 = 3.0;
@@ -15,10 +15,10 @@ const FAR_CEILING: f64 = 5.0;
 
 pub struct Charts<'a> {
     prediction: &'a Prediction,
-    scale: Scale,
+    scale: Zoom,
     now: Timestamp,
     from: Timestamp,
-    trail: Vec<Point>,
+    trail: Vec<TrailPoint>,
     /// What came before the trail.
     stored: Vec<Window>,
 }
@@ -27,7 +27,7 @@ impl<'a> Charts<'a> {
     pub fn new(
         dashboard: &Dashboard,
         prediction: &'a Prediction,
-        scale: Scale,
+        scale: Zoom,
         now: Timestamp,
     ) -> Self {
         let reach = i64::from(scale.step_seconds(prediction)) * (CHART_STEPS as i64 - 1);
@@ -52,8 +52,8 @@ impl<'a> Charts<'a> {
             return Ok(());
         }
         self.stored = match self.scale {
-            Scale::Seconds => archive.windows(source, self.from).await?,
-            Scale::Minutes => archive.minutes(source, self.from).await?,
+            Zoom::Seconds => archive.windows(source, self.from).await?,
+            Zoom::Minutes => archive.minutes(source, self.from).await?,
         };
         self.stored.retain(|window| window.start < until);
         Ok(())
@@ -105,7 +105,7 @@ impl<'a> Charts<'a> {
     fn future(&self, target: Target) -> impl Iterator<Item = &Forecast> {
         let outlook = load::outlook(self.prediction, self.now).into_iter();
         let forecasts = outlook.flat_map(|outlook| &outlook.forecasts);
-        forecasts.filter(move |f| f.target == target && Scale::of(f.horizon_seconds) == self.scale)
+        forecasts.filter(move |f| f.target == target && Zoom::of(f.horizon_seconds) == self.scale)
     }
 
     /// What was forecast for each past step, running on into what is forecast now.

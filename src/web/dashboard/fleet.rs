@@ -10,13 +10,13 @@ use serde::Deserialize;
 
 use super::charts::Charts;
 use super::parts::{self, count, figure, link, percent, signal_tile};
-use super::trails::Scale;
+use super::trails::Zoom;
 use super::{Dashboard, frame};
 use crate::daemon;
-use crate::rpc::Filter;
+use crate::publish::Filter;
+use crate::publish::load;
 use crate::types::{Outlook, Prediction, State, Target, Timestamp};
 use crate::web::chart::Unit;
-use crate::web::load;
 use crate::web::report::page::tile;
 
 const ROWS_PER_PAGE: usize = 50;
@@ -24,7 +24,7 @@ const MAX_GROUP_TABS: usize = 8;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Choice {
+pub struct FleetQuery {
     /// Words that a row's node, service or group must all hold.
     find: String,
     show: String,
@@ -34,7 +34,7 @@ pub struct Choice {
     page: usize,
 }
 
-impl Choice {
+impl FleetQuery {
     fn link(&self) -> String {
         let page = self.page.to_string();
         let query = [
@@ -67,7 +67,7 @@ fn is_silent(prediction: &Prediction, now: Timestamp) -> bool {
 
 pub async fn page(
     Shared(dashboard): Shared<Arc<Dashboard>>,
-    Query(choice): Query<Choice>,
+    Query(choice): Query<FleetQuery>,
 ) -> Response {
     let latest = dashboard.hub.latest(&Filter {
         totals: true,
@@ -149,7 +149,7 @@ fn cpu(nodes: &[&Prediction], now: Timestamp) -> (f64, f64) {
 fn group_charts(
     dashboard: &Dashboard,
     totals: Vec<&Prediction>,
-    choice: &Choice,
+    choice: &FleetQuery,
     now: Timestamp,
 ) -> Option<Markup> {
     let chosen = totals
@@ -158,27 +158,27 @@ fn group_charts(
     let chosen = *chosen.or(totals.first())?;
     let tabs = totals.iter().take(MAX_GROUP_TABS).map(|total| {
         let group = total.source.group.clone();
-        let to = Choice {
+        let to = FleetQuery {
             group: group.clone(),
             ..choice.clone()
         }
         .link();
         (group, to, total.source == chosen.source)
     });
-    let charts = Charts::new(dashboard, chosen, Scale::Seconds, now);
+    let charts = Charts::new(dashboard, chosen, Zoom::Seconds, now);
     let charts = Target::ALL
         .into_iter()
         .filter_map(|target| charts.chart(target));
     Some(html! {
         div.heading.spaced {
-            h2 { "Group " a href=(parts::source_link(&chosen.source, Scale::Seconds)) { (chosen.source.group) } }
+            h2 { "Group " a href=(parts::source_link(&chosen.source, Zoom::Seconds)) { (chosen.source.group) } }
             @if totals.len() > 1 { (parts::tabs(tabs)) }
         }
         div.grid { @for chart in charts.take(2) { (chart) } }
     })
 }
 
-fn form(choice: &Choice) -> Markup {
+fn form(choice: &FleetQuery) -> Markup {
     html! {
         form role="search" {
             input type="search" name="find" value=(choice.find) autocomplete="off"
@@ -192,7 +192,12 @@ fn form(choice: &Choice) -> Markup {
     }
 }
 
-fn rows(dashboard: &Dashboard, nodes: &[&Prediction], choice: &Choice, now: Timestamp) -> Markup {
+fn rows(
+    dashboard: &Dashboard,
+    nodes: &[&Prediction],
+    choice: &FleetQuery,
+    now: Timestamp,
+) -> Markup {
     let chosen = select(nodes, choice, now);
     let Some(last_page) = chosen.len().div_ceil(ROWS_PER_PAGE).checked_sub(1) else {
         return html! { p.notice { "No node matches. " a href="./" { "Show all" } } };
@@ -201,7 +206,7 @@ fn rows(dashboard: &Dashboard, nodes: &[&Prediction], choice: &Choice, now: Time
     let first = page * ROWS_PER_PAGE;
     let shown = &chosen[first..chosen.len().min(first + ROWS_PER_PAGE)];
     let to = |page| {
-        Choice {
+        FleetQuery {
             page,
             ..choice.clone()
         }
@@ -222,7 +227,11 @@ fn rows(dashboard: &Dashboard, nodes: &[&Prediction], choice: &Choice, now: Time
 }
 
 /// Soonest to saturate first, then the silent, who may be anywhere, then the rest by load.
-fn select<'a>(nodes: &[&'a Prediction], choice: &Choice, now: Timestamp) -> Vec<&'a Prediction> {
+fn select<'a>(
+    nodes: &[&'a Prediction],
+    choice: &FleetQuery,
+    now: Timestamp,
+) -> Vec<&'a Prediction> {
     let find = choice.find.to_lowercase();
     let is_found = |p: &Prediction| {
         let names = [&p.source.node, &p.source.service, &p.source.group];
@@ -249,7 +258,7 @@ fn expected_load(outlook: &Outlook) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::web::samples::{NOW, prediction};
+    use crate::publish::samples::{NOW, prediction};
 
     fn order(find: &str, show: &str) -> Vec<String> {
         let nodes = [
@@ -259,10 +268,10 @@ mod tests {
             prediction("Soon", 0.72),
             prediction("full", 0.95),
         ];
-        let choice = Choice {
+        let choice = FleetQuery {
             find: find.into(),
             show: show.into(),
-            ..Choice::default()
+            ..FleetQuery::default()
         };
         let chosen = select(&nodes.each_ref(), &choice, NOW);
         chosen.iter().map(|p| p.source.node.clone()).collect()

@@ -18,7 +18,7 @@ use axum::routing::{MethodRouter, get};
 pub use self::archive::{Archive, GroupModels, ModelVersion, Stage};
 use self::trails::Trails;
 use super::report::page;
-use crate::rpc::{Filter, Hub};
+use crate::publish::{Filter, Hub};
 
 struct Dashboard {
     hub: Hub,

@@ -9,10 +9,10 @@ use maud::{Markup, html};
 use super::parts::{self, badge, count, figure};
 use super::{Dashboard, GroupModels, ModelVersion, Stage, frame};
 use crate::daemon;
-use crate::rpc::Filter;
+use crate::publish::Filter;
+use crate::publish::load;
 use crate::types::{Prediction, State};
 use crate::web::chart::{Tone, Unit, bar};
-use crate::web::load;
 use crate::web::report::page::table;
 
 const MAX_VERSIONS: usize = 20;

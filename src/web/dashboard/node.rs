@@ -10,13 +10,13 @@ use serde::Deserialize;
 
 use super::charts::{self, Charts};
 use super::parts::{self, figure, link, percent, signal_tile, times};
-use super::trails::Scale;
+use super::trails::Zoom;
 use super::{Dashboard, frame};
 use crate::daemon;
-use crate::rpc::Filter;
+use crate::publish::Filter;
+use crate::publish::load;
 use crate::types::{Outlook, Prediction, Score, State, Target, TemplateCost, Timestamp};
 use crate::web::chart::{Tone, Unit, bar};
-use crate::web::load;
 use crate::web::report::page::{section, table, tile};
 
 /// A ratio to last-value that is within this of 1 is a tie.
@@ -24,17 +24,17 @@ const TIE: f64 = 0.03;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Choice {
+pub struct NodeQuery {
     node: String,
     service: String,
     group: String,
     backend: String,
-    scale: Scale,
+    scale: Zoom,
 }
 
 pub async fn page(
     Shared(dashboard): Shared<Arc<Dashboard>>,
-    Query(choice): Query<Choice>,
+    Query(choice): Query<NodeQuery>,
 ) -> Response {
     let given = |name: &String| Vec::from_iter((!name.is_empty()).then(|| name.clone()));
     let related = dashboard.hub.latest(&Filter {
@@ -71,8 +71,8 @@ pub async fn page(
         }
     };
     let refresh_seconds = match choice.scale {
-        Scale::Seconds => 1,
-        Scale::Minutes => 5,
+        Zoom::Seconds => 1,
+        Zoom::Minutes => 5,
     };
     frame::page(&name(prediction), refresh_seconds, body)
 }
@@ -86,9 +86,9 @@ fn name(prediction: &Prediction) -> String {
     }
 }
 
-fn heading(prediction: &Prediction, scale: Scale, now: Timestamp) -> Markup {
+fn heading(prediction: &Prediction, scale: Zoom, now: Timestamp) -> Markup {
     let source = &prediction.source;
-    let scales = [("Seconds", Scale::Seconds), ("Minutes", Scale::Minutes)];
+    let scales = [("Seconds", Zoom::Seconds), ("Minutes", Zoom::Minutes)];
     let tabs = scales.map(|(name, to)| (name.into(), parts::source_link(source, to), to == scale));
     html! {
         div.heading {
@@ -110,7 +110,7 @@ fn heading(prediction: &Prediction, scale: Scale, now: Timestamp) -> Markup {
 }
 
 /// Why the page has less than usual, and what to do about it.
-fn advice(prediction: &Prediction, scale: Scale, now: Timestamp) -> Option<String> {
+fn advice(prediction: &Prediction, scale: Zoom, now: Timestamp) -> Option<String> {
     let mut horizons = prediction
         .outlook
         .forecasts
@@ -133,7 +133,7 @@ fn advice(prediction: &Prediction, scale: Scale, now: Timestamp) -> Option<Strin
         State::WarmingUp => {
             "The first windows are coming in. Forecasts steer nothing until their bands can be trusted."
         }
-        _ if !horizons.any(|horizon| Scale::of(horizon) == scale) => {
+        _ if !horizons.any(|horizon| Zoom::of(horizon) == scale) => {
             "There are no forecasts at this scale yet. Those for minutes need some minutes of history."
         }
         State::Learning {

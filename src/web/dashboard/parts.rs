@@ -3,10 +3,10 @@
 use maud::{Markup, html};
 
 use super::Dashboard;
-use super::trails::Scale;
+use super::trails::Zoom;
+use crate::publish::load;
 use crate::types::{Prediction, Source, State, Target, Timestamp};
 use crate::web::chart::{Tone, Unit, sparkline};
-use crate::web::load;
 use crate::web::report::page::table;
 
 /// Saturation this near is shown in red, and any later in orange.
@@ -25,10 +25,10 @@ pub fn link(page: &str, query: &[(&str, &str)]) -> String {
     format!("{page}?{}", Vec::from_iter(pairs).join("&"))
 }
 
-pub fn source_link(source: &Source, scale: Scale) -> String {
+pub fn source_link(source: &Source, scale: Zoom) -> String {
     let scale = match scale {
-        Scale::Seconds => "",
-        Scale::Minutes => "minutes",
+        Zoom::Seconds => "",
+        Zoom::Minutes => "minutes",
     };
     let query = [
         ("node", source.node.as_str()),
@@ -155,7 +155,7 @@ fn source_row(dashboard: &Dashboard, prediction: &Prediction, now: Timestamp) ->
     let observed = |target| outlook?.observed[target];
     let share = |cpu: Option<f64>| percent(outlook.and_then(|o| load::utilisation(o, cpu?)));
     let ahead = outlook.and_then(|o| o.forecast(Target::Cpu, SOON_SECONDS));
-    let trail = dashboard.trails.points(source, Scale::Seconds);
+    let trail = dashboard.trails.points(source, Zoom::Seconds);
     let trend = |target: Target, tone, text: String| {
         let recent = &trail[trail.len().saturating_sub(SPARKLINE_WINDOWS)..];
         let values = recent
@@ -171,7 +171,7 @@ fn source_row(dashboard: &Dashboard, prediction: &Prediction, now: Timestamp) ->
     };
     vec![
         html! {
-            a href=(source_link(source, Scale::Seconds)) {
+            a href=(source_link(source, Zoom::Seconds)) {
                 (if source.backend.is_empty() { &source.node } else { &source.backend })
             }
             small { (source.service) }

@@ -5,8 +5,8 @@ use axum::http::Uri;
 
 use super::*;
 use crate::daemon;
+use crate::publish::samples::prediction;
 use crate::types::{Cpu, Prediction, Source, State, Template, TemplateCost, Timestamp, Window};
-use crate::web::samples::prediction;
 
 const MARKUP: &str = "<script>\"'&";
 
@@ -90,7 +90,7 @@ async fn names_templates_and_searches_stay_text() {
     let mut backend = node.clone();
     backend.source.backend = MARKUP.into();
     let links = [&node, &backend]
-        .map(|p| format!("/{}", parts::source_link(&p.source, trails::Scale::Seconds)));
+        .map(|p| format!("/{}", parts::source_link(&p.source, trails::Zoom::Seconds)));
     let dashboard = dashboard([node, backend]);
 
     for address in [

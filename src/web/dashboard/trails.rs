@@ -16,13 +16,13 @@ const LEAST_WINDOWS: usize = 24;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Scale {
+pub enum Zoom {
     #[default]
     Seconds,
     Minutes,
 }
 
-impl Scale {
+impl Zoom {
     /// Forecasts of five minutes and more are made from one-minute rollups.
     pub fn of(horizon_seconds: u32) -> Self {
         match horizon_seconds {
@@ -51,14 +51,14 @@ pub struct Figures {
 }
 
 #[derive(Clone, Copy)]
-pub struct Point {
+pub struct TrailPoint {
     pub at: Timestamp,
     windows: u32,
     pub figures: ByTarget<Figures>,
 }
 
-impl Point {
-    fn new(prediction: &Prediction, scale: Scale) -> Self {
+impl TrailPoint {
+    fn new(prediction: &Prediction, scale: Zoom) -> Self {
         let at = prediction
             .window_start
             .floor(scale.step_seconds(prediction));
@@ -67,7 +67,7 @@ impl Point {
         let figures = |target: Target| {
             let mut forecasts = outlook.forecasts.iter();
             let nearest =
-                forecasts.find(|f| f.target == target && Scale::of(f.horizon_seconds) == scale);
+                forecasts.find(|f| f.target == target && Zoom::of(f.horizon_seconds) == scale);
             Figures {
                 observed: narrow(outlook.observed[target]),
                 estimate: narrow(outlook.estimate[target]),
@@ -103,12 +103,12 @@ impl Point {
 }
 
 #[derive(Default)]
-pub struct Trails(Mutex<Recorded>);
+pub struct Trails(Mutex<RecordedTrail>);
 
 #[derive(Default)]
-struct Recorded {
+struct RecordedTrail {
     /// Indexed by scale.
-    by_source: HashMap<Source, [VecDeque<Point>; 2]>,
+    by_source: HashMap<Source, [VecDeque<TrailPoint>; 2]>,
     swept: Timestamp,
 }
 
@@ -125,18 +125,18 @@ impl Trails {
         }
         let share = (POINTS_PER_SCALE / recorded.by_source.len()).min(CHART_STEPS);
         if let Some([windows, minutes]) = recorded.by_source.get_mut(&prediction.source) {
-            let window = Point::new(prediction, Scale::Seconds);
+            let window = TrailPoint::new(prediction, Zoom::Seconds);
             append(windows, window, share.max(LEAST_WINDOWS));
             append(
                 minutes,
-                Point::new(prediction, Scale::Minutes),
+                TrailPoint::new(prediction, Zoom::Minutes),
                 share.max(1),
             );
         }
     }
 
     /// Oldest first.
-    pub fn points(&self, source: &Source, scale: Scale) -> Vec<Point> {
+    pub fn points(&self, source: &Source, scale: Zoom) -> Vec<TrailPoint> {
         let recorded = self.lock();
         let trail = recorded.by_source.get(source).into_iter();
         trail
@@ -145,12 +145,12 @@ impl Trails {
             .collect()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Recorded> {
+    fn lock(&self) -> MutexGuard<'_, RecordedTrail> {
         self.0.lock().expect("recording does not panic")
     }
 }
 
-impl Recorded {
+impl RecordedTrail {
     /// Once an hour, forgets the sources that no chart reaches back to.
     fn sweep(&mut self, now: Timestamp) {
         if now.seconds_since(self.swept) >= 3600.0 {
@@ -162,7 +162,7 @@ impl Recorded {
     }
 }
 
-fn append(trail: &mut VecDeque<Point>, point: Point, length: usize) {
+fn append(trail: &mut VecDeque<TrailPoint>, point: TrailPoint, length: usize) {
     // The agent's clock was set back.
     while trail.pop_back_if(|last| last.at > point.at).is_some() {}
     match trail.back_mut() {
@@ -178,7 +178,7 @@ fn append(trail: &mut VecDeque<Point>, point: Point, length: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::web::samples::{NOW, prediction};
+    use crate::publish::samples::{NOW, prediction};
 
     fn at(second: i64, node: &str, share: f64) -> Prediction {
         Prediction {
@@ -198,14 +198,14 @@ mod tests {
             let points = trails.points(&at(0, "a", 0.0).source, scale);
             Vec::from_iter(points.iter().map(|p| p.figures[Target::Cpu].observed))
         };
-        assert_eq!(cpu(Scale::Seconds), [1.0, 3.0, 4.0]);
-        assert_eq!(cpu(Scale::Minutes), [2.0, 4.0]);
+        assert_eq!(cpu(Zoom::Seconds), [1.0, 3.0, 4.0]);
+        assert_eq!(cpu(Zoom::Minutes), [2.0, 4.0]);
     }
 
     #[test]
     fn trails_shorten_as_the_fleet_grows_and_go_when_their_node_has() {
         let trails = Trails::default();
-        let length = || trails.points(&at(0, "a", 0.0).source, Scale::Seconds).len();
+        let length = || trails.points(&at(0, "a", 0.0).source, Zoom::Seconds).len();
         (0..300).for_each(|second| trails.record(&at(second, "a", 0.5)));
         assert_eq!(length(), CHART_STEPS);
         (0..5000).for_each(|node| trails.record(&at(300, &node.to_string(), 0.5)));

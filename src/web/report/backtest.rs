@@ -6,8 +6,10 @@ use maud::{Markup, html};
 
 use super::page::{self, section, tile};
 use crate::forecast::{Member, ROLLUP_SECONDS};
-use crate::models::Model;
-use crate::training::backtest::{Candidate, Outcome, Plan, Row, mean_coverage, mean_ratio};
+use crate::model::Model;
+use crate::training::backtest::{
+    BacktestPlan, Candidate, Outcome, ScoreRow, mean_coverage, mean_ratio,
+};
 use crate::types::{Target, Template, Window};
 use crate::web::chart::{Axis, Chart, Tone, Unit, bar};
 
@@ -25,7 +27,7 @@ pub fn target_name(target: Target, is_series: bool) -> &'static str {
     if is_series { "value" } else { target.name() }
 }
 
-fn horizon_name(steps: u32, plan: &Plan) -> String {
+fn horizon_name(steps: u32, plan: &BacktestPlan) -> String {
     match steps {
         0 => "estimate".into(),
         _ => Unit::Seconds.format(f64::from(steps * plan.window_seconds)),
@@ -33,16 +35,16 @@ fn horizon_name(steps: u32, plan: &Plan) -> String {
 }
 
 /// A line for each target and horizon, with a column for each model.
-pub struct Table {
+pub struct ScoreTable {
     models: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
 
-impl Table {
-    pub fn new(rows: &[Row], plan: &Plan, is_series: bool) -> Self {
+impl ScoreTable {
+    pub fn new(rows: &[ScoreRow], plan: &BacktestPlan, is_series: bool) -> Self {
         let mut models: BTreeSet<Candidate> = rows.iter().map(|row| row.model).collect();
         models.remove(&Candidate::LAST_VALUE);
-        let line = |lane: &[Row]| {
+        let line = |lane: &[ScoreRow]| {
             let (ensemble, unit) = (lane[0], Unit::of(lane[0].target));
             let of = |model| lane.iter().find(|row| row.model == model);
             let ratio = |&model| {
@@ -76,22 +78,27 @@ impl Table {
 }
 
 /// Collects the predictions that the page draws.
-pub struct Report<'a> {
+pub struct BacktestReport<'a> {
     name: &'a str,
     is_series: bool,
     tested: &'a [Window],
-    plan: &'a Plan,
-    traces: BTreeMap<(Target, u32), Vec<Point>>,
+    plan: &'a BacktestPlan,
+    traces: BTreeMap<(Target, u32), Vec<PlottedForecast>>,
 }
 
-struct Point {
+struct PlottedForecast {
     at: f64,
     band: [f32; 3],
     actual: f32,
 }
 
-impl<'a> Report<'a> {
-    pub fn new(name: &'a str, is_series: bool, windows: &'a [Window], plan: &'a Plan) -> Self {
+impl<'a> BacktestReport<'a> {
+    pub fn new(
+        name: &'a str,
+        is_series: bool,
+        windows: &'a [Window],
+        plan: &'a BacktestPlan,
+    ) -> Self {
         Self {
             name,
             is_series,
@@ -122,7 +129,7 @@ impl<'a> Report<'a> {
             self.traces
                 .entry((target, horizon))
                 .or_default()
-                .push(Point {
+                .push(PlottedForecast {
                     at: outcome.at.seconds() as f64,
                     band: [quantiles.p10, quantiles.p50, quantiles.p90].map(|value| value as f32),
                     actual: outcome.actual as f32,
@@ -130,8 +137,8 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn render(&self, rows: &[Row], model: Option<&Model>) -> String {
-        let table = Table::new(rows, self.plan, self.is_series);
+    pub fn render(&self, rows: &[ScoreRow], model: Option<&Model>) -> String {
+        let table = ScoreTable::new(rows, self.plan, self.is_series);
         let cells = table
             .rows
             .iter()
@@ -161,7 +168,7 @@ impl<'a> Report<'a> {
         page::report(&format!("Backtest of {}", self.name), &subtitle, body)
     }
 
-    fn headline(&self, rows: &[Row]) -> Markup {
+    fn headline(&self, rows: &[ScoreRow]) -> Markup {
         let compared = |ratio: f64| format!("{:+.0}%", (ratio - 1.0) * 100.0).replace('-', "−");
         let percent = |share: f64| format!("{:.1}%", share * 100.0);
         let leading = by_target(rows).filter(|rows| {
@@ -219,8 +226,8 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn charts(&self, title: &str, key: (Target, u32), points: &[Point]) -> Markup {
-        let load = |points: &&[Point]| {
+    fn charts(&self, title: &str, key: (Target, u32), points: &[PlottedForecast]) -> Markup {
+        let load = |points: &&[PlottedForecast]| {
             points
                 .iter()
                 .map(|point| f64::from(point.actual))
@@ -240,7 +247,12 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn chart(&self, title: &str, (target, horizon): (Target, u32), points: &[Point]) -> Chart {
+    fn chart(
+        &self,
+        title: &str,
+        (target, horizon): (Target, u32),
+        points: &[PlottedForecast],
+    ) -> Chart {
         let step = if self.plan.is_rolled_up(horizon) {
             ROLLUP_SECONDS
         } else {
@@ -275,7 +287,7 @@ impl<'a> Report<'a> {
             )
     }
 
-    fn errors(&self, rows: &[Row]) -> Markup {
+    fn errors(&self, rows: &[ScoreRow]) -> Markup {
         let horizons: Vec<u32> = self
             .plan
             .horizons
@@ -283,7 +295,7 @@ impl<'a> Report<'a> {
             .copied()
             .filter(|&steps| steps > 0)
             .collect();
-        let chart = |rows: &[Row]| {
+        let chart = |rows: &[ScoreRow]| {
             let labels = horizons.iter().map(|&steps| horizon_name(steps, self.plan));
             let axis = Axis::Labels("horizon".into(), labels.collect());
             let mut chart = Chart::new(
@@ -292,7 +304,7 @@ impl<'a> Report<'a> {
                 Unit::Plain,
             );
             for (model, tone) in COMPARED {
-                let point = |row: &Row| {
+                let point = |row: &ScoreRow| {
                     Some((
                         horizons.binary_search(&row.horizon).ok()? as f64,
                         row.relative_mae?,
@@ -357,6 +369,6 @@ impl<'a> Report<'a> {
     }
 }
 
-fn by_target(rows: &[Row]) -> impl Iterator<Item = &[Row]> {
+fn by_target(rows: &[ScoreRow]) -> impl Iterator<Item = &[ScoreRow]> {
     rows.chunk_by(|a, b| a.target == b.target)
 }

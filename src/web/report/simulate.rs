@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::page::{report, section, table, tile};
-use crate::power::{Outcome, PowerModel, Scenario, Simulation};
+use crate::power::{PolicyResult, PowerModel, Scenario, Simulation};
 use crate::web::chart::{Axis, Chart, Tone, Unit};
 
 pub const COLUMNS: [&str; 5] = [
@@ -15,7 +15,7 @@ pub const COLUMNS: [&str; 5] = [
 ];
 const CLOSE_UP_STEPS: usize = 300;
 
-pub fn row(outcome: &Outcome) -> Vec<String> {
+pub fn row(outcome: &PolicyResult) -> Vec<String> {
     vec![
         outcome.policy.to_owned(),
         format!("{:.1}%", outcome.energy * 100.0),

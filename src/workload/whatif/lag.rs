@@ -21,7 +21,7 @@ const PARTS: f64 = 16.0;
 const SIGNIFICANT_GAIN: f64 = 20.0;
 
 /// How well some prices explain the CPU, with and without the neighbours' requests.
-struct Trial {
+struct LagFit {
     weights: [f64; SPAN],
     lagged_error: f64,
     plain_error: f64,
@@ -35,14 +35,14 @@ pub fn aligned(windows: &[Window]) -> Vec<Window> {
         let shifted = blended(windows, array::from_fn(|at| u32::from(at == source)));
         Prices::fit(shifted)
             .ok()
-            .map(|prices| Trial::of(windows, &prices))
+            .map(|prices| LagFit::of(windows, &prices))
     });
     let plain_error = own.as_ref().map_or(0.0, |own| own.plain_error);
     let best = [early, own, late]
         .into_iter()
         .flatten()
         .min_by(|a, b| a.lagged_error.total_cmp(&b.lagged_error));
-    let is_significant = |best: &Trial| {
+    let is_significant = |best: &LagFit| {
         let freedom = best.windows.saturating_sub(2 * SPAN) as f64;
         (plain_error - best.lagged_error) * freedom > SIGNIFICANT_GAIN * best.lagged_error
     };
@@ -55,7 +55,7 @@ pub fn aligned(windows: &[Window]) -> Vec<Window> {
     }
 }
 
-impl Trial {
+impl LagFit {
     fn of(windows: &[Window], prices: &Prices) -> Self {
         let work: Vec<f64> = windows.iter().map(|window| prices.served(window)).collect();
         let rows = neighbourhoods(windows).filter_map(|(first, near)| {

@@ -5,11 +5,11 @@
 
 mod caveats;
 mod cpu;
-mod doubt;
 mod lag;
 mod performance;
 mod prices;
 mod scenario;
+mod uncertainty;
 
 pub mod chained;
 
@@ -21,12 +21,12 @@ use serde::Serialize;
 
 pub use caveats::Caveat;
 pub use cpu::{Demand, Share};
-use doubt::Doubt;
 use prices::Prices;
 pub use scenario::Boost;
 use scenario::Factors;
+use uncertainty::Uncertainty;
 
-use crate::models::Model;
+use crate::model::Model;
 use crate::types::{Quantiles, Target, Template, Window};
 
 const COSTLIEST: usize = 10;
@@ -105,7 +105,7 @@ impl Answer {
 }
 
 /// A question that has been checked against an input.
-pub struct Inquiry<'a> {
+pub struct WhatIf<'a> {
     question: Question,
     windows: &'a [Window],
     factors: Factors,
@@ -115,7 +115,7 @@ pub struct Inquiry<'a> {
     why_unpriced: Option<String>,
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> WhatIf<'a> {
     /// This is quick, so that a mistake shows before any network trains. Every window has its log.
     pub fn new(question: Question, windows: &'a [Window]) -> Result<Self> {
         let templates: Vec<Template> = rates(windows).into_keys().collect();
@@ -166,12 +166,13 @@ impl<'a> Inquiry<'a> {
         let shares = prices
             .map(|prices| prices.shares(&asked))
             .unwrap_or_default();
-        let doubt = prices.map(|prices| Doubt::new(prices, &self.aligned, &asked, nodes.into()));
+        let doubt =
+            prices.map(|prices| Uncertainty::new(prices, &self.aligned, &asked, nodes.into()));
         let mut answer = Answer {
             question: self.question.clone(),
             today: self.today(),
             requests_per_second: asked.values().sum(),
-            cpu: doubt.as_ref().map(Doubt::range),
+            cpu: doubt.as_ref().map(Uncertainty::range),
             latency: estimates[Target::Latency],
             latency_p99: estimates[Target::LatencyP99],
             error_rate: estimates[Target::ErrorRate],

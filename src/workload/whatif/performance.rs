@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::scenario::Factors;
-use crate::models::{Model, Network, Runner};
+use crate::model::{Model, Network, Runner};
 use crate::types::{ByTarget, Quantiles, Target, Window};
 
 const TARGETS: [Target; 3] = [Target::Latency, Target::LatencyP99, Target::ErrorRate];

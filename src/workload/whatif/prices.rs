@@ -6,8 +6,8 @@
 use anyhow::Result;
 
 use super::Rates;
-use crate::models::Model;
-use crate::models::costs::nnls;
+use crate::model::Model;
+use crate::stats::nnls;
 use crate::training::{self, NodeHistory};
 use crate::types::{Template, Window};
 

@@ -1,5 +1,6 @@
+use tailcast::publish::Filter;
 use tailcast::rpc::client::{Subscriber, subscribe};
-use tailcast::rpc::{Filter, proto};
+use tailcast::rpc::proto;
 use tailcast::types::{Prediction, State, Target};
 
 use super::observing;

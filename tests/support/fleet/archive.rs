@@ -6,7 +6,7 @@ use tailcast::daemon::StateDir;
 use tailcast::store::batch::Batch;
 use tailcast::store::block::{Block, COMPACT_AFTER_SECONDS};
 use tailcast::store::sqlite::Sqlite;
-use tailcast::store::{Parcel, Retention, Shipment, Store};
+use tailcast::store::{CheckedBatch, Retention, Store, Upload};
 use tailcast::types::Timestamp;
 
 use super::{GROUP, Site, Traffic};
@@ -34,7 +34,7 @@ pub async fn fill_history(
                 .iter()
                 .map(|&start| traffic.window(start, width))
                 .collect();
-            Parcel {
+            CheckedBatch {
                 sequence: starts[0].seconds() as u64,
                 group: GROUP.into(),
                 service: GROUP.into(),
@@ -48,7 +48,7 @@ pub async fn fill_history(
             }
         };
         let parcels = starts.chunks(BATCH_WINDOWS).map(parcel).collect();
-        let shipment = Shipment {
+        let shipment = Upload {
             node: "web-1".into(),
             instance: "simulated".into(),
             arrived: starts[0],

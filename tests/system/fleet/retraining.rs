@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use serde_json::Value;
 use tailcast::daemon::now;
 use tailcast::forecast::Forecaster;
-use tailcast::models::Model;
+use tailcast::model::Model;
 use tailcast::types::{Outlook, Target, Timestamp, Window};
 
 use crate::support::Process;

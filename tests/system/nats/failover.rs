@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
-use tailcast::rpc::Filter;
+use tailcast::publish::Filter;
 use tailcast::rpc::client::subscribe;
 
 use crate::support::fleet::{Link, Site, message};

@@ -8,7 +8,7 @@ use tailcast::daemon::now;
 use tailcast::store::block::COMPACT_AFTER_SECONDS;
 use tailcast::store::jetstream::JetStream;
 use tailcast::store::nats_config::NatsConfig;
-use tailcast::store::{Record, Resolution, Retention, Shipment, Store};
+use tailcast::store::{Resolution, Retention, Store, StoredRecord, Upload};
 use tailcast::types::{Template, Timestamp, Window};
 
 use super::suite::{self, ALWAYS, requests, series, shipment, window};
@@ -23,7 +23,7 @@ fn sweep_time() -> Timestamp {
     now().plus_seconds(COMPACT_AFTER_SECONDS + 1)
 }
 
-fn numbered(node: &str, sequence: u64) -> Shipment {
+fn numbered(node: &str, sequence: u64) -> Upload {
     shipment(node, [(sequence, vec![window(sequence as i64, 1)])])
 }
 
@@ -129,7 +129,7 @@ async fn replicas_that_race_to_append_sweep_and_swap_agree() {
 
     let mut revision = 0;
     for _ in 0..100 {
-        let record = Record {
+        let record = StoredRecord {
             group: "shop".into(),
             revision,
             value: "x".into(),

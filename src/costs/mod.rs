@@ -1,0 +1,5 @@
+//! What requests cost.
+
+pub mod online;
+pub mod prices;
+pub mod vocabulary;

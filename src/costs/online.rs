@@ -1,0 +1,254 @@
+//! CPU per template, learned while running, for the time before there is a trained model.
+
+use serde::{Deserialize, Serialize};
+
+use crate::stats::nnls;
+use crate::types::{Template, TemplateCount, Window};
+
+/// The busiest templates have a cost each, and the rest share one.
+const NAMED: usize = 78;
+const IDLE: usize = 0;
+const OTHERS: usize = 1;
+const FIRST_NAMED: usize = 2;
+const INPUTS: usize = FIRST_NAMED + NAMED;
+
+/// Long, so that load from elsewhere shows as unexplained before it passes for a cost.
+const MEMORY_WINDOWS: f64 = 7_200.0;
+/// Nothing is said from fewer windows.
+const FEWEST_WINDOWS: u32 = 5;
+/// The fit is refreshed this often once it has settled.
+const REFIT_WINDOWS: u32 = 16;
+/// Above this share of capacity, CPU no longer follows the requests.
+pub const SATURATED: f32 = 0.9;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct PricedTemplate {
+    template: Template,
+    input: usize,
+    /// Requests a second, over the last minute or so.
+    rate: f64,
+}
+
+/// Non-negative least squares of CPU on each template's rate, from running sums.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct OnlineCosts {
+    /// Sorted by template.
+    named: Vec<PricedTemplate>,
+    windows: u32,
+    fitted: u32,
+    /// Empty until CPU has been measured.
+    gram: Vec<f64>,
+    moments: Vec<f64>,
+    costs: Vec<f64>,
+}
+
+impl OnlineCosts {
+    /// The CPU for a window's served requests, with no ceiling.
+    pub fn served(&self, window: &Window) -> Option<f64> {
+        self.apply(window, |count| count.served.into())
+    }
+
+    /// The same with the rejected requests too.
+    pub fn demand(&self, window: &Window) -> Option<f64> {
+        self.apply(window, TemplateCount::total)
+    }
+
+    /// The busiest templates, each with its requests a second and CPU-seconds a request.
+    pub fn busiest(&self) -> impl Iterator<Item = (&Template, f64, Option<f64>)> {
+        let cost = |named: &PricedTemplate| self.is_ready().then(|| self.costs[named.input]);
+        self.named
+            .iter()
+            .map(move |named| (&named.template, named.rate, cost(named)))
+    }
+
+    pub fn learn(&mut self, window: &Window) {
+        if window.logged_seconds == 0 {
+            return;
+        }
+        self.windows = self.windows.wrapping_add(1);
+        self.name_templates(window);
+        let Some(cpu) = window
+            .cpu
+            .filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used))
+        else {
+            return;
+        };
+        self.gram.resize(INPUTS * INPUTS, 0.0);
+        self.moments.resize(INPUTS, 0.0);
+        self.costs.resize(INPUTS, 0.0);
+        let rates = self.rates(window, |count| count.served.into());
+        for (at, &rate) in rates.iter().enumerate().filter(|(_, rate)| **rate > 0.0) {
+            self.moments[at] += rate * f64::from(cpu.used);
+            let row = self.gram[at * INPUTS..].iter_mut();
+            row.zip(&rates)
+                .for_each(|(sum, other)| *sum += rate * other);
+        }
+        self.fitted = self.fitted.saturating_add(1);
+        if self.fitted < 4 * REFIT_WINDOWS || self.windows.is_multiple_of(REFIT_WINDOWS) {
+            self.refit(f64::from(window.logged_seconds));
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.fitted >= FEWEST_WINDOWS
+    }
+
+    fn apply(&self, window: &Window, requests: fn(&TemplateCount) -> u64) -> Option<f64> {
+        (self.is_ready() && window.logged_seconds > 0).then(|| {
+            let rates = self.rates(window, requests);
+            rates
+                .iter()
+                .zip(&self.costs)
+                .map(|(rate, cost)| rate * cost)
+                .sum()
+        })
+    }
+
+    fn rates(&self, window: &Window, requests: fn(&TemplateCount) -> u64) -> [f64; INPUTS] {
+        let mut rates = [0.0; INPUTS];
+        rates[IDLE] = 1.0;
+        for count in &window.templates {
+            let input = self
+                .find(&count.template)
+                .map_or(OTHERS, |at| self.named[at].input);
+            rates[input] += requests(count) as f64 / f64::from(window.logged_seconds);
+        }
+        rates
+    }
+
+    fn find(&self, template: &Template) -> Result<usize, usize> {
+        self.named
+            .binary_search_by(|named| named.template.cmp(template))
+    }
+
+    /// Follows each template's rate. Once all names are taken, a busy newcomer replaces the quietest.
+    fn name_templates(&mut self, window: &Window) {
+        let share = (f64::from(window.seconds) / 60.0)
+            .max(1.0 / f64::from(self.windows.max(1)))
+            .clamp(0.0, 1.0);
+        let rate =
+            |count: &TemplateCount| share * count.total() as f64 / f64::from(window.logged_seconds);
+        self.named
+            .iter_mut()
+            .for_each(|named| named.rate = faded(named.rate, 1.0 - share));
+        let mut newcomer: Option<&TemplateCount> = None;
+        for count in &window.templates {
+            match self.find(&count.template) {
+                Ok(at) => self.named[at].rate += rate(count),
+                Err(_) if self.named.len() < NAMED => {
+                    self.name(count, FIRST_NAMED + self.named.len(), rate(count))
+                }
+                Err(_) if newcomer.is_none_or(|busiest| busiest.total() < count.total()) => {
+                    newcomer = Some(count)
+                }
+                Err(_) => {}
+            }
+        }
+        let quietest =
+            || (0..NAMED).min_by(|&a, &b| self.named[a].rate.total_cmp(&self.named[b].rate));
+        if let Some(count) = newcomer
+            && let Some(at) = quietest().filter(|&at| self.named[at].rate < rate(count))
+        {
+            let input = self.named.remove(at).input;
+            self.merge_into_others(input);
+            self.name(count, input, rate(count));
+        }
+    }
+
+    fn name(&mut self, count: &TemplateCount, input: usize, rate: f64) {
+        let template = count.template.clone();
+        let at = self
+            .named
+            .partition_point(|named| named.template < template);
+        self.named.insert(
+            at,
+            PricedTemplate {
+                template,
+                input,
+                rate,
+            },
+        );
+    }
+
+    /// Makes the sums what they would be had this input always been one of the others.
+    fn merge_into_others(&mut self, input: usize) {
+        if self.gram.is_empty() {
+            return;
+        }
+        for (stride, across) in [(INPUTS, 1), (1, INPUTS)] {
+            for at in (0..INPUTS).map(|other| other * across) {
+                let sum = std::mem::take(&mut self.gram[input * stride + at]);
+                self.gram[OTHERS * stride + at] += sum;
+            }
+        }
+        self.moments[OTHERS] += std::mem::take(&mut self.moments[input]);
+        self.costs[input] = self.costs[OTHERS];
+    }
+
+    fn refit(&mut self, seconds: f64) {
+        let kept = 1.0 - f64::from(REFIT_WINDOWS) / MEMORY_WINDOWS;
+        let sums = self.gram.iter_mut().chain(&mut self.moments);
+        sums.for_each(|sum| *sum = faded(*sum, kept));
+
+        // Each template is taken to have had a few requests at the mean cost, which keeps a rare
+        // one from taking the blame for a noisy window.
+        let requests: f64 = self.gram[OTHERS..INPUTS].iter().sum();
+        let mean_cost = self.moments[IDLE] / requests.max(self.gram[IDLE] / seconds);
+        let prior = 3.0 / (seconds * seconds);
+        let (mut gram, mut moments) = (self.gram.clone(), self.moments.clone());
+        for input in OTHERS..INPUTS {
+            gram[input * INPUTS + input] += prior;
+            moments[input] += prior * mean_cost;
+        }
+        nnls(&gram, &moments, &mut self.costs, 20);
+    }
+}
+
+/// Stops short of subnormal numbers, which are slow.
+fn faded(value: f64, kept: f64) -> f64 {
+    if value < 1e-30 { 0.0 } else { value * kept }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::{Cpu, Timestamp};
+
+    /// Four cores, 0.1 of one idle, and each `(template, requests, CPU-seconds)`.
+    fn window(requests: &[(String, u32, f32)]) -> Window {
+        let used: f32 = requests
+            .iter()
+            .map(|request| request.1 as f32 * request.2)
+            .sum();
+        let counts = requests.iter().map(|(text, served, _)| TemplateCount {
+            template: Template::new(text),
+            served: *served,
+            rejected: 0,
+        });
+        let mut window = Window {
+            logged_seconds: 1,
+            templates: counts.collect(),
+            cpu: Some(Cpu::new((0.1 + used).min(4.0), 4.0, 1)),
+            ..Window::unknown(Timestamp::default(), 1)
+        };
+        window.sort_templates();
+        window
+    }
+
+    #[test]
+    fn a_costly_latecomer_is_found_among_thousands_of_rare_templates_and_despite_saturation() {
+        let (mut costs, mut rng) = (OnlineCosts::default(), fastrand::Rng::with_seed(1));
+        let search = |requests| ("search".to_owned(), requests, 0.09);
+        for second in 0..900 {
+            let rare = (0..rng.u32(..20)).map(|_| (format!("rare {}", rng.u32(..5_000)), 1, 0.002));
+            let mut requests: Vec<_> = rare.collect();
+            requests.push(("page".into(), rng.u32(..50), 0.01));
+            requests.extend((second > 300).then(|| search(rng.u32(..60))));
+            costs.learn(&window(&requests));
+        }
+        let found = costs.busiest().find(|entry| entry.0.text() == "search");
+        let cost = found.and_then(|entry| entry.2).unwrap();
+        assert!((cost - 0.09).abs() < 0.002, "{cost}");
+        assert!((costs.demand(&window(&[search(100)])).unwrap() - 9.1).abs() < 0.2);
+    }
+}

@@ -1,0 +1,280 @@
+//! Forecasters that need no training, and go on learning for as long as they run.
+//!
+//! For each horizon a [`OnlineForecasters`] makes 32 simple guesses: levels, earlier cycles, what followed
+//! similar moments, and what other targets imply. Two members combine them: a median regression,
+//! which corrects their blend by recent error, and the gate network. The analogues also speak for
+//! themselves.
+
+mod analogues;
+mod features;
+mod gate;
+mod precedents;
+mod regression;
+
+use serde::{Deserialize, Serialize};
+
+use self::analogues::Analogues;
+use self::features::{FeatureCache, Features, GUESSES, fill, in_units};
+use self::gate::{GateExample, GateInputs, GatingNetwork, prior_score};
+use self::regression::Regression;
+pub use crate::model::past::DRIVERS;
+use crate::model::past::{Periods, RecentValues, Smoothers};
+use crate::stats::fast::{TINY, dot, ewma_rate, ewma_update, rough_log2, softmax, squash};
+
+/// Guesses are judged on their last 16 outcomes or so, and on their last 100.
+const ERROR_RATES: [f32; 2] = [0.06, 0.01];
+
+/// How much memory and time a online may take.
+#[derive(Clone, Copy)]
+pub struct MemoryBudget {
+    /// How many steps are kept for the cycles of the clock. At least `reach`.
+    pub history: usize,
+    /// How many steps back analogues and periods are looked for.
+    pub reach: usize,
+    pub has_regression: bool,
+    /// How many cases the gate remembers. With none, or with no regression, there is no gate.
+    pub examples: usize,
+}
+
+/// A target's value over one step, or from one step to a later one. Both are finite and not negative.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub value: f32,
+    /// The highest value on the way.
+    pub peak: f32,
+}
+
+/// What the members say of one horizon.
+pub struct OnlineForecasts {
+    pub last: f32,
+    /// Whether the value before was the same.
+    pub repeats: bool,
+    /// The size of a usual step.
+    pub unit: f32,
+    /// The blend, with its correction if the online has a regression.
+    pub regression: f32,
+    pub analogues: Option<[f32; 3]>,
+    pub gate: Option<[f32; 3]>,
+    /// How far above the median the highest value on the way is likely to stay.
+    pub headroom: Option<f32>,
+    /// How far single windows rise above a rollup's mean.
+    pub burst: f32,
+}
+
+/// What a forecast rested on, kept until its outcome can be learned from.
+#[derive(Clone)]
+pub struct PendingExample {
+    base: f32,
+    unit: f32,
+    burst: f32,
+    /// Errors are learned in units, but count in the target's own: a restless time matters more.
+    importance: f32,
+    guesses: [f32; GUESSES],
+    learners: Option<Box<LearnerInputs>>,
+}
+
+#[derive(Clone)]
+struct LearnerInputs {
+    blend: f32,
+    correction: f32,
+    inputs: [f32; regression::INPUTS],
+    situation: GateInputs,
+}
+
+/// The online members for one target on one time scale.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OnlineForecasters {
+    past: Past,
+    horizons: Vec<Horizon>,
+    /// One network serves all horizons, which then learn from each other.
+    gate: Option<GatingNetwork>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Past {
+    /// Counts gaps too, so it keeps the phase of the clock.
+    step: u64,
+    history: RecentValues,
+    smoothers: Smoothers,
+    periods: Periods,
+    /// Matches of the last two or three values.
+    states: Analogues,
+    /// Matches of the last twenty or so.
+    patterns: Analogues,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Horizon {
+    steps: usize,
+    outcomes: u32,
+    /// Each guess's mean error, at each of `ERROR_RATES`.
+    errors: [[f32; GUESSES]; 2],
+    regression: Option<Regression>,
+    regression_error: f32,
+}
+
+impl OnlineForecasters {
+    /// `horizons` are in steps, ascending.
+    pub fn new(step_seconds: u32, horizons: &[u32], size: MemoryBudget) -> Self {
+        let horizon = |&steps: &u32| Horizon {
+            steps: steps as usize,
+            outcomes: 0,
+            errors: [[0.0; GUESSES]; 2],
+            regression: size.has_regression.then(Regression::new),
+            regression_error: 0.0,
+        };
+        Self {
+            past: Past {
+                step: 0,
+                history: RecentValues::new(size.history),
+                smoothers: Smoothers::default(),
+                periods: Periods::new(step_seconds, size.reach),
+                states: Analogues::new(size.reach, 0.4, 40),
+                patterns: Analogues::new(size.reach, 0.05, 16),
+            },
+            horizons: horizons.iter().map(horizon).collect(),
+            gate: (size.examples > 0).then(|| GatingNetwork::new(size.examples)),
+        }
+    }
+
+    pub fn observe(&mut self, reading: Reading, drivers: [Option<f32>; DRIVERS]) {
+        let past = &mut self.past;
+        past.step = past.step.wrapping_add(1);
+        past.history.push(reading.value);
+        past.smoothers.observe(reading.value, reading.peak, drivers);
+        past.periods.observe(&past.history, &past.smoothers);
+        past.states.observe(&past.history);
+        past.patterns.observe(&past.history);
+    }
+
+    /// Up to `count` values, oldest first, that end `lag` steps ago.
+    pub fn values(&self, lag: usize, count: usize) -> &[f32] {
+        let history = &self.past.history;
+        history.stretch(lag.min(history.len()), count)
+    }
+
+    /// Passes steps whose value is missing.
+    pub fn skip(&mut self, steps: u64) {
+        self.past.step = self.past.step.wrapping_add(steps);
+        self.past.history.repeat(steps);
+    }
+
+    /// Learns from cases whose outcome is now known, each with the index of its horizon.
+    pub fn learn(&mut self, outcomes: impl Iterator<Item = (usize, PendingExample, Reading)>) {
+        let examples =
+            outcomes.filter_map(|(at, case, outcome)| self.horizons[at].learn(case, outcome));
+        let examples = examples.collect();
+        if let Some(gate) = &mut self.gate {
+            gate.learn(examples);
+        }
+    }
+
+    /// For each horizon. Something must have been observed.
+    pub fn forecast(
+        &self,
+        ceiling: f32,
+    ) -> impl Iterator<Item = (OnlineForecasts, PendingExample)> {
+        let longest = self.horizons.last().map_or(0, |horizon| horizon.steps);
+        let cache = FeatureCache::new(&self.past, ceiling, longest);
+        let horizons = self.horizons.iter();
+        horizons.map(move |horizon| {
+            self.forecast_horizon(horizon, &cache, &cache.features(horizon.steps))
+        })
+    }
+
+    fn forecast_horizon(
+        &self,
+        horizon: &Horizon,
+        cache: &FeatureCache,
+        features: &Features,
+    ) -> (OnlineForecasts, PendingExample) {
+        let smoothers = &self.past.smoothers;
+        let (last, unit, burst) = (smoothers.last, smoothers.unit(), smoothers.burst);
+        let value = |units: f32| last + units * unit;
+        let handicaps = horizon.handicaps();
+        let blend = dot(&softmax(handicaps.map(prior_score)), &features.guesses);
+        let learners = horizon.regression.as_ref().map(|regression| {
+            let inputs = regression_inputs(features, blend);
+            let corrected = cache.in_units(value(blend + regression.predict(&inputs)));
+            let miss = 0.5 * rough_log2(horizon.regression_error / (unit + TINY) + 0.05).min(6.0);
+            let own = [squash(corrected), squash(blend), miss, 1.0];
+            let context = fill(features.signs.into_iter().chain(own));
+            Box::new(LearnerInputs {
+                blend,
+                correction: corrected - blend,
+                inputs,
+                situation: GateInputs::new(&features.guesses, &handicaps, &context),
+            })
+        });
+        let output = self.gate.as_ref().zip(learners.as_ref());
+        let output = output.map(|(gate, case)| gate.predict(&case.situation));
+        let online = OnlineForecasts {
+            last,
+            repeats: last == self.past.history.ago(1),
+            unit,
+            regression: value(blend + learners.as_ref().map_or(0.0, |case| case.correction)),
+            analogues: features.analogues.map(|quantiles| quantiles.map(value)),
+            gate: output.as_ref().map(|output| output.quantiles.map(value)),
+            headroom: output.map(|output| output.headroom * unit),
+            burst,
+        };
+        let case = PendingExample {
+            base: last,
+            unit,
+            burst,
+            importance: unit / smoothers.slow_unit(),
+            guesses: features.guesses,
+            learners,
+        };
+        (online, case)
+    }
+}
+
+/// The regression corrects the blend, so with nothing learned it agrees with it.
+fn regression_inputs(features: &Features, blend: f32) -> [f32; regression::INPUTS] {
+    let values = features.guesses.iter().chain(&features.lags);
+    let skew = features
+        .analogues
+        .map_or(0.0, |[low, _, high]| squash(low + high));
+    let gaps = values.map(|&value| in_units(value, blend, 1.0));
+    fill(gaps.chain(features.jumps).chain([skew, 1.0]))
+}
+
+impl Horizon {
+    /// How far each guess's error is behind the best, on a logarithmic scale from 0 to 4.
+    fn handicaps(&self) -> [f32; GUESSES] {
+        let [quick, slow] = &self.errors;
+        let errors: [f32; GUESSES] = std::array::from_fn(|at| 0.4 * quick[at] + 0.6 * slow[at]);
+        let best = errors.iter().copied().fold(f32::MAX, f32::min) + TINY;
+        // Outcomes overlap by the horizon, so a longer one needs more of them.
+        let confidence = self.outcomes as f32 / (self.outcomes as f32 + 3.0 * self.steps as f32);
+        errors.map(|error| (3.0 * confidence * ((error + TINY) / best).min(1e9).ln()).min(4.0))
+    }
+
+    fn learn(&mut self, case: PendingExample, outcome: Reading) -> Option<GateExample> {
+        // A forecast from a constant stretch had nothing to choose between.
+        if case.unit == 0.0 {
+            return None;
+        }
+        let actual = in_units(outcome.value, case.base, case.unit);
+        self.outcomes = self.outcomes.saturating_add(1);
+        let rates = ERROR_RATES.map(|rate| ewma_rate(self.outcomes, rate));
+        for (errors, rate) in self.errors.iter_mut().zip(rates) {
+            for (error, guess) in errors.iter_mut().zip(case.guesses) {
+                ewma_update(error, (guess - actual).abs() * case.unit, rate);
+            }
+        }
+        let (regression, learners) = self.regression.as_mut().zip(case.learners)?;
+        let wanted = actual - learners.blend;
+        let error = (wanted - learners.correction).abs();
+        ewma_update(&mut self.regression_error, error * case.unit, rates[1]);
+        regression.learn(&learners.inputs, wanted, error, case.importance);
+        Some(GateExample {
+            situation: learners.situation,
+            actual,
+            peak: in_units(outcome.peak - case.burst, case.base, case.unit),
+            // A far horizon's cases overlap, so each tells less.
+            importance: case.importance * (3.0 / self.steps as f32).min(1.0).sqrt(),
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Where a running agent gets its requests.
+
+pub mod tail;

@@ -1,0 +1,10 @@
+//! The statistics that the other modules share, each written once.
+
+pub mod fast;
+mod least_squares;
+mod measurements;
+mod summary;
+
+pub use least_squares::nnls;
+pub use measurements::Measurements;
+pub use summary::{mean, median, quantile, spread};

@@ -1,0 +1,162 @@
+//! How a live log's times stand to the clock: how late its lines come, and whether it is offset.
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::Timestamp;
+
+const SECOND: i64 = 1_000_000;
+
+/// A line from further in the future is wild.
+pub const MAX_EARLY_SECONDS: i64 = 2;
+/// Added to the longest delay seen, and so also the least wait.
+const MARGIN_MICROS: i64 = SECOND / 4;
+/// The wait shrinks to what the lines of this long a time needed.
+const MEMORY_SECONDS: f64 = 120.0;
+/// No buffer holds every line for this long: the log's clock must be behind, or in another zone.
+const MIN_SKEW_SECONDS: i64 = 300;
+/// An offset is believed once it has held for this long, over this many reads.
+const SKEW_PROOF: (f64, u32) = (5.0, 3);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogClock {
+    /// How long after its end a window is closed.
+    wait_micros: i64,
+    skew_seconds: i64,
+    #[serde(skip)]
+    max_wait_micros: i64,
+    /// When the current period of memory began, and the longest delay in it.
+    #[serde(skip)]
+    period: Option<(Timestamp, i64)>,
+    /// The age of the freshest line in the current read.
+    #[serde(skip)]
+    freshest_micros: Option<i64>,
+    #[serde(skip)]
+    suspected: Option<Suspicion>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Suspicion {
+    since: Timestamp,
+    seconds: i64,
+    reads: u32,
+}
+
+impl LogClock {
+    pub fn new(max_lateness_seconds: u32) -> Self {
+        let max_wait_micros = i64::from(max_lateness_seconds) * SECOND;
+        Self {
+            wait_micros: MARGIN_MICROS.min(max_wait_micros),
+            skew_seconds: 0,
+            max_wait_micros,
+            period: None,
+            freshest_micros: None,
+            suspected: None,
+        }
+    }
+
+    pub fn resume(&mut self, saved: &Self) {
+        self.wait_micros = saved.wait_micros.clamp(0, self.max_wait_micros);
+        self.skew_seconds = saved.skew_seconds;
+    }
+
+    pub fn lateness_seconds(&self) -> f64 {
+        self.wait_micros as f64 / SECOND as f64
+    }
+
+    pub fn max_lateness_seconds(&self) -> i64 {
+        self.max_wait_micros / SECOND
+    }
+
+    pub fn skew_seconds(&self) -> i64 {
+        self.skew_seconds
+    }
+
+    /// When a window with this end is closed.
+    pub fn deadline(&self, end: Timestamp) -> Timestamp {
+        Timestamp::from_micros(end.micros().saturating_add(self.wait_micros))
+    }
+
+    /// The instant up to which all lines should have come.
+    pub fn horizon(&self, now: Timestamp) -> Timestamp {
+        Timestamp::from_micros(now.micros().saturating_sub(self.wait_micros))
+    }
+
+    /// A line's time on the live clock, or `now` as the error if that lies in the future.
+    #[inline]
+    pub fn correct(
+        &mut self,
+        stamp: Timestamp,
+        now: Option<Timestamp>,
+    ) -> Result<Timestamp, Timestamp> {
+        let time = stamp.plus_seconds(self.skew_seconds);
+        let Some(now) = now else {
+            return Ok(time);
+        };
+        let age = now.micros().saturating_sub(time.micros());
+        let is_fresher = |least: i64| age.unsigned_abs() < least.unsigned_abs();
+        if self.freshest_micros.is_none_or(is_fresher) {
+            self.freshest_micros = Some(age);
+        }
+        if age < -MAX_EARLY_SECONDS * SECOND {
+            Err(now)
+        } else {
+            Ok(time)
+        }
+    }
+
+    /// Learns from a line for the window with this end. Only one that missed its window lengthens
+    /// the wait: others may be read just before the deadline because the reader woke for it.
+    pub fn note_arrival(&mut self, end: Timestamp, now: Timestamp, has_missed: bool) {
+        let delay = now.micros().saturating_sub(end.micros());
+        if delay > self.max_wait_micros {
+            return;
+        }
+        let (_, longest) = self.period.get_or_insert((now, 0));
+        *longest = delay.max(*longest);
+        if has_missed {
+            let needed = (delay + MARGIN_MICROS).min(self.max_wait_micros);
+            self.wait_micros = self.wait_micros.max(needed);
+        }
+    }
+
+    /// Draws the lessons of a read.
+    pub fn review(&mut self, now: Timestamp) {
+        if let Some((since, longest)) = self.period
+            && now.seconds_since(since).abs() >= MEMORY_SECONDS
+        {
+            self.wait_micros = self.wait_micros.min(longest + MARGIN_MICROS);
+            self.period = None;
+        }
+        if let Some(age) = self.freshest_micros.take() {
+            self.suspected = self.suspect(age.div_euclid(SECOND), now);
+        }
+    }
+
+    /// A log is offset if its freshest lines stay equally far from the clock as both advance.
+    fn suspect(&mut self, seconds: i64, now: Timestamp) -> Option<Suspicion> {
+        let plausible = -MAX_EARLY_SECONDS..=MIN_SKEW_SECONDS.max(self.max_lateness_seconds());
+        if plausible.contains(&seconds) {
+            return None;
+        }
+        let earlier = self
+            .suspected
+            .filter(|earlier| earlier.seconds.abs_diff(seconds) <= 2);
+        let suspicion = Suspicion {
+            since: earlier.map_or(now, |earlier| earlier.since),
+            seconds: earlier.map_or(seconds, |earlier| earlier.seconds.min(seconds)),
+            reads: earlier.map_or(1, |earlier| earlier.reads + 1),
+        };
+        if (now.seconds_since(suspicion.since) < SKEW_PROOF.0) || suspicion.reads < SKEW_PROOF.1 {
+            return Some(suspicion);
+        }
+        // Zones differ by quarters of an hour, and what little is left over is the log's delay.
+        let skew = self.skew_seconds.saturating_add(suspicion.seconds);
+        let quarters = skew.saturating_add(450).div_euclid(900) * 900;
+        self.skew_seconds = if skew.abs_diff(quarters) <= 2 {
+            quarters
+        } else {
+            skew
+        };
+        None
+    }
+}
