@@ -266,7 +266,7 @@ fn check_clock(fleet: &Fleet, node: &str, ahead_seconds: f64) {
 }
 
 fn publish(fleet: &Fleet, prediction: Prediction, now: Timestamp) {
-    let has_expired = prediction.expires < now;
+    let has_expired = prediction.has_expired(now);
     fleet.hub.publish(if has_expired {
         prediction.stale()
     } else {

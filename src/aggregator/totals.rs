@@ -26,7 +26,7 @@ impl GroupTotals {
         for prediction in latest {
             let has_figures =
                 prediction.state.is_dependable() || prediction.state == State::WarmingUp;
-            if has_figures && now <= prediction.expires {
+            if has_figures && !prediction.has_expired(now) {
                 groups
                     .entry(&prediction.source.group)
                     .or_default()

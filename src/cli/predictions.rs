@@ -114,7 +114,7 @@ impl Printer {
         screen.due = Some(Instant::now() + Duration::from_secs(5));
         let now = daemon::now();
         let current = |last: &Prediction| {
-            if last.expires < now {
+            if last.has_expired(now) {
                 last.stale()
             } else {
                 last.clone()

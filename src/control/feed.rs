@@ -53,7 +53,7 @@ impl Feed {
 
     fn receive(&mut self, prediction: Prediction) {
         let now = daemon::now();
-        self.latest.retain(|_, other| now <= other.expires);
+        self.latest.retain(|_, other| !other.has_expired(now));
         self.latest.insert(prediction.source.clone(), prediction);
         if self.latest.len() == 1 {
             return self.trouble.clear("receiving predictions");

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::unsaturated_cpu;
 use crate::stats::nnls;
 use crate::types::{Template, TemplateCount, Window};
 
@@ -18,8 +19,6 @@ const MEMORY_WINDOWS: f64 = 7_200.0;
 const FEWEST_WINDOWS: u32 = 5;
 /// The fit is refreshed this often once it has settled.
 const REFIT_WINDOWS: u32 = 16;
-/// Above this share of capacity, CPU no longer follows the requests.
-pub const SATURATED: f32 = 0.9;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct PricedTemplate {
@@ -67,10 +66,7 @@ impl OnlineCosts {
         }
         self.windows = self.windows.wrapping_add(1);
         self.name_templates(window);
-        let Some(cpu) = window
-            .cpu
-            .filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used))
-        else {
+        let Some(used) = unsaturated_cpu(window) else {
             return;
         };
         self.gram.resize(INPUTS * INPUTS, 0.0);
@@ -78,7 +74,7 @@ impl OnlineCosts {
         self.costs.resize(INPUTS, 0.0);
         let rates = self.rates(window, |count| count.served.into());
         for (at, &rate) in rates.iter().enumerate().filter(|(_, rate)| **rate > 0.0) {
-            self.moments[at] += rate * f64::from(cpu.used);
+            self.moments[at] += rate * used;
             let row = self.gram[at * INPUTS..].iter_mut();
             row.zip(&rates)
                 .for_each(|(sum, other)| *sum += rate * other);

@@ -31,13 +31,12 @@ pub use self::state::RestoreError;
 use self::trained::{ActiveModel, estimates};
 use crate::costs::online::OnlineCosts;
 use crate::model::{Model, Runner};
-use crate::types::{Forecast, Outlook, Quantiles, Target, TemplateCost, Timestamp, Window};
+use crate::types::{
+    Forecast, Outlook, Quantiles, ROLLUP_SECONDS, Target, TemplateCost, Timestamp, Window,
+};
 
 /// How far ahead an agent forecasts, in seconds. Each is rounded up to whole windows.
 pub const HORIZONS_SECONDS: [u32; 7] = [1, 5, 15, 60, 300, 900, 3600];
-
-/// Forecasts further ahead than this come from rollups of this width, where windows divide it.
-pub const ROLLUP_SECONDS: u32 = 60;
 
 /// After this many windows the intervals can be trusted.
 pub const WARM_WINDOWS: u32 = 30;

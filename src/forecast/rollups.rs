@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ROLLUP_SECONDS;
 use super::scale::{Effort, TimeScale};
-use crate::types::{Template, TemplateCount, Timestamp, Window};
+use crate::types::{ROLLUP_SECONDS, Template, TemplateCount, Timestamp, Window};
 
 /// Fewer minutes say nothing of how a minute differs from the next.
 const FEWEST_ROLLUPS: u32 = 2;

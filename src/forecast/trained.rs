@@ -2,7 +2,7 @@
 
 use super::scale::TimeScale;
 use super::score::MEMORY_STEPS;
-use crate::costs::online::SATURATED;
+use crate::costs::unsaturated_cpu;
 use crate::model::{Network, Runner};
 use crate::stats::fast::{ewma_rate, ewma_update};
 use crate::types::{ByTarget, Drift, Target, Window};
@@ -57,13 +57,10 @@ impl ActiveModel {
             rate,
         );
 
-        let unsaturated = window
-            .cpu
-            .filter(|cpu| (0.0..SATURATED * cpu.capacity).contains(&cpu.used));
-        if let Some((cpu, cost)) = unsaturated.zip(self.runner.served_cost()) {
+        if let Some((cpu, cost)) = unsaturated_cpu(window).zip(self.runner.served_cost()) {
             self.costed = self.costed.saturating_add(1);
             let rate = ewma_rate(self.costed, MEMORY_STEPS.recip());
-            ewma_update(&mut self.cpu, cpu.used, rate);
+            ewma_update(&mut self.cpu, cpu as f32, rate);
             ewma_update(&mut self.cost, cost as f32, rate);
         }
     }

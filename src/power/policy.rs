@@ -245,7 +245,7 @@ impl Policy {
         let (settings, now) = (&self.settings, signals.now);
         let prediction = signals.prediction.ok_or(Reason::NoPrediction)?;
         // A window that starts in the future means that the clock was set back.
-        if now > prediction.expires || now < prediction.window_start {
+        if prediction.has_expired(now) || now < prediction.window_start {
             return Err(Reason::Stale);
         }
         if !prediction.state.is_dependable() {

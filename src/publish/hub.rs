@@ -105,7 +105,7 @@ impl Hub {
         let expired = board
             .latest
             .values()
-            .filter(|last| last.expires < now && last.state != State::Stale);
+            .filter(|last| last.has_expired(now) && last.state != State::Stale);
         for stale in expired.map(|last| last.stale()).collect::<Vec<_>>() {
             board.publish(stale);
         }

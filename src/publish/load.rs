@@ -1,13 +1,12 @@
 //! The few figures that sum up a prediction, the same on pages, in metrics and for balancers.
 
+use crate::costs::SATURATED;
+use crate::stats::mean;
 use crate::types::{Forecast, Outlook, Prediction, Score, State, Target, Timestamp};
-
-/// The share of its capacity at which a service counts as saturated: queues grow well before 100%.
-pub const SATURATED: f64 = 0.9;
 
 /// The state to show: a prediction that has expired is stale, whatever it says of itself.
 pub fn state(prediction: &Prediction, now: Timestamp) -> State {
-    if now > prediction.expires {
+    if prediction.has_expired(now) {
         State::Stale
     } else {
         prediction.state
@@ -72,11 +71,6 @@ pub fn overall_relative_error(outlook: &Outlook) -> Option<f64> {
     let steers = |score: &&Score| matches!(score.target, Target::Cpu | Target::Requests);
     let scores = outlook.scores.iter().filter(steers);
     mean(scores.filter_map(relative_error))
-}
-
-pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
 }
 
 #[cfg(test)]

@@ -82,10 +82,8 @@ impl SmallSample {
     }
 
     pub fn quantile(&self, share: f32) -> f32 {
-        let rank = share * (self.count - 1) as f32;
-        let below = rank as usize;
-        let value = |at: usize| f32::from_bits(flip(self.keys[at.min(self.count - 1)]) as u32);
-        value(below) + (rank - below as f32) * (value(below + 1) - value(below))
+        let value = |at: usize| f32::from_bits(flip(self.keys[at]) as u32).into();
+        super::summary::interpolate(self.count - 1, share.into(), value) as f32
     }
 
     pub fn median(&self) -> f32 {

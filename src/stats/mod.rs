@@ -7,4 +7,4 @@ mod summary;
 
 pub use least_squares::nnls;
 pub use measurements::Measurements;
-pub use summary::{mean, median, quantile, spread};
+pub use summary::{Float, geometric_mean, mean, median, middle_by, quantile, spread};

@@ -7,11 +7,10 @@ use foldhash::HashSet;
 
 use super::batch::{Batch, BatchError, MAX_UNPACKED_BYTES};
 use super::timeline::Merger;
-use crate::types::{Timestamp, Window};
+use crate::types::{ROLLUP_SECONDS, Timestamp, Window};
 
 /// Batches wait this long to be compacted. Longer blocks compress hardly better.
 pub const COMPACT_AFTER_SECONDS: i64 = 300;
-pub const ROLLUP_SECONDS: u32 = 60;
 /// A block of rollups grows until it has this many.
 const FULL_ROLLUPS: usize = 120;
 /// Merging stops well short of a block that could not be opened again.

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::Resolution;
 use super::batch::{Batch, BatchError};
-use super::block::{Block, ROLLUP_SECONDS};
-use crate::types::{Timestamp, Window};
+use super::block::Block;
+use crate::types::{ROLLUP_SECONDS, Timestamp, Window};
 
 /// Adds up the windows of the same start and backend.
 #[derive(Default)]

@@ -1,12 +1,11 @@
 //! Fitting a non-negative weight to each template by least absolute error.
 
+use crate::costs::is_saturated;
 use crate::costs::prices::Linear;
 use crate::stats::nnls;
 use crate::stats::{mean, median};
 
 pub const MIN_OBSERVATIONS: usize = 10;
-/// Above this share of its ceiling a value may have been held down by it.
-const SATURATION: f32 = 0.9;
 /// Rounds of reweighted least squares.
 const ROUNDS: usize = 6;
 /// A template is expected to cost within about this many times the mean request.
@@ -23,7 +22,7 @@ pub struct CostObservation {
 
 impl CostObservation {
     pub fn is_saturated(&self) -> bool {
-        self.value >= SATURATION * self.ceiling
+        is_saturated(self.value.into(), self.ceiling.into())
     }
 
     pub fn predict(&self, linear: &Linear) -> f32 {

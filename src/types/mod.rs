@@ -14,7 +14,7 @@ pub use prediction::{
 pub use target::{ByTarget, Target};
 pub use template::{Template, TemplateId};
 pub use time::Timestamp;
-pub use window::{Cpu, TemplateCount, Window};
+pub use window::{Cpu, ROLLUP_SECONDS, TemplateCount, Window};
 
 /// What may follow the bytes that a reader hands to a parser.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,9 +21,14 @@ pub struct Prediction {
 }
 
 impl Prediction {
+    /// Whether it is stale: nothing newer came in time.
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        now > self.expires
+    }
+
     /// Whether a controller may act on this prediction now.
     pub fn is_dependable(&self, now: Timestamp) -> bool {
-        self.state.is_dependable() && now <= self.expires
+        self.state.is_dependable() && !self.has_expired(now)
     }
 
     /// What is left to say once this prediction has expired: no figures, rather than old ones.

@@ -2,6 +2,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{ByTarget, Latency, Target, Template, Timestamp};
 
+/// The width of the rollups that history keeps, and that forecasts over a minute ahead come from.
+pub const ROLLUP_SECONDS: u32 = 60;
+
 /// What a service did in one stretch of time.
 ///
 /// Windows add up: [`Window::merge`] applies a late amendment and builds a rollup alike.

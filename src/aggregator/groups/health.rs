@@ -3,26 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::aggregator::DriftConfig;
+use crate::stats::{geometric_mean, middle_by};
 use crate::types::{Drift, Prediction, Timestamp};
 
 /// A model's figures mean little before it has run for this many windows.
 const SETTLING_WINDOWS: u32 = 30;
 
-/// The lower one of two in the middle.
-pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values = Vec::from_iter(values);
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
+/// The lower one of two in the middle, so that one node of two cannot make a case alone.
+fn middle(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    middle_by(values, f64::total_cmp)
 }
 
 /// The time by the nodes' own clocks, which is the time that history is in.
 pub fn clock(members: &[&Prediction]) -> Option<Timestamp> {
-    let seconds = median(
-        members
-            .iter()
-            .map(|member| member.window_start.seconds() as f64),
-    )?;
-    Some(Timestamp::from_seconds(seconds as i64))
+    middle_by(members.iter().map(|member| member.window_start), Ord::cmp)
 }
 
 /// The members that have run this version for long enough to judge it.
@@ -39,18 +33,14 @@ pub fn settled<'a>(members: &[&'a Prediction], version: &str) -> Vec<&'a Predict
 
 /// The error of the published forecasts over that of repeating the last value.
 pub fn live_error(members: &[&Prediction]) -> Option<f64> {
-    median(members.iter().filter_map(|member| {
+    middle(members.iter().filter_map(|member| {
         let scores = member
             .outlook
             .scores
             .iter()
             .filter(|score| score.last_value_mae > 0.0);
         // One target that hardly moves must not outweigh the rest.
-        let ratios = scores.map(|score| (score.mae / score.last_value_mae).clamp(0.1, 10.0));
-        let (sum, count) = ratios.fold((0.0, 0.0), |(sum, count), ratio| {
-            (sum + ratio.ln(), count + 1.0)
-        });
-        (count > 0.0).then(|| (sum / count).exp())
+        geometric_mean(scores.map(|score| (score.mae / score.last_value_mae).clamp(0.1, 10.0)))
     }))
 }
 
@@ -66,7 +56,7 @@ pub struct Misfit {
 
 pub fn misfit(members: &[&Prediction], limits: &DriftConfig) -> Option<Misfit> {
     let sign = |read: fn(Drift) -> Option<f64>| {
-        median(members.iter().filter_map(|m| read(m.outlook.drift?)))
+        middle(members.iter().filter_map(|m| read(m.outlook.drift?)))
     };
     let error = sign(|drift| drift.error_ratio).map(|ratio| Misfit {
         degree: ratio / limits.error_ratio,

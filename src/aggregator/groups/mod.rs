@@ -29,6 +29,7 @@ use super::{Fleet, every, training};
 use crate::daemon;
 use crate::model::Model;
 use crate::publish::Filter;
+use crate::stats::middle_by;
 use crate::store::StoredRecord;
 use crate::types::{Prediction, Timestamp};
 use plans::TrainingPlan;
@@ -37,7 +38,7 @@ use rollout::Rollout;
 use triggers::Triggers;
 
 /// The fewest windows on which the gate compares two models.
-pub const GATE_WINDOWS: u32 = 30;
+pub const HOLDOUT_WINDOWS: u32 = 30;
 const SWAP_ATTEMPTS: u32 = 20;
 
 /// What is known of a group just now.
@@ -54,13 +55,8 @@ pub struct GroupSnapshot<'a> {
 impl GroupSnapshot<'_> {
     /// The width of most members' windows.
     fn window_seconds(&self) -> Option<u32> {
-        let widths = self
-            .members
-            .iter()
-            .map(|member| f64::from(member.window_seconds));
-        health::median(widths)
-            .map(|width| width as u32)
-            .or(self.history_window_seconds)
+        let widths = self.members.iter().map(|member| member.window_seconds);
+        middle_by(widths, Ord::cmp).or(self.history_window_seconds)
     }
 }
 

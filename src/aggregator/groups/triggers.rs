@@ -2,7 +2,7 @@
 
 use super::health::{self, LeakyBucket};
 use super::record::{Group, Stage, Version};
-use super::{GATE_WINDOWS, GroupSnapshot};
+use super::{GroupSnapshot, HOLDOUT_WINDOWS};
 use crate::config::aggregator::{AggregatorConfig, TrainingConfig};
 use crate::training::MIN_WINDOWS;
 use crate::types::{Target, Timestamp};
@@ -90,7 +90,7 @@ impl Triggers {
         }
         let members = health::settled(&sight.members, &current.name);
         let misfit = health::misfit(&members, &config.drift)?;
-        let least = current.facts.window_seconds * (MIN_WINDOWS as u32 + 2 * GATE_WINDOWS)
+        let least = current.facts.window_seconds * (MIN_WINDOWS as u32 + 2 * HOLDOUT_WINDOWS)
             + HISTORY_LAG_SECONDS;
         let has_lasted = self.drift.observe(
             misfit.degree > 1.0,
@@ -110,7 +110,7 @@ impl Triggers {
 
 /// Without live nodes there is no telling, and the job will say what it finds.
 fn has_unseen_history(current: &Version, sight: &GroupSnapshot) -> bool {
-    let needed = current.facts.window_seconds * GATE_WINDOWS + HISTORY_LAG_SECONDS;
+    let needed = current.facts.window_seconds * HOLDOUT_WINDOWS + HISTORY_LAG_SECONDS;
     health::clock(&sight.members)
         .is_none_or(|clock| clock.seconds_since(current.facts.last) >= f64::from(needed))
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::aggregator::groups::GATE_WINDOWS;
+use crate::aggregator::groups::HOLDOUT_WINDOWS;
 use crate::aggregator::groups::record::Facts;
 use crate::model::{Model, Preset};
 use crate::nn::Device;
@@ -21,9 +21,9 @@ use crate::types::{Timestamp, Window};
 
 /// The most template counts in all the windows together, at 16 bytes each.
 const MAX_COUNTS: usize = 16_000_000;
-/// The gate keeps back one window in this many, but no more than `MAX_GATE_WINDOWS`.
+/// The gate keeps back one window in this many, but no more than `MAX_HOLDOUT_WINDOWS`.
 const GATE_PART: usize = 5;
-const MAX_GATE_WINDOWS: usize = 900;
+const MAX_HOLDOUT_WINDOWS: usize = 900;
 
 #[derive(Serialize, Deserialize)]
 pub struct Task {
@@ -156,7 +156,7 @@ fn train(task: Task) -> Result<TrainingResult> {
 
 /// Where the windows begin that neither model will have seen.
 fn gate_start(windows: &[Window], current_last: Timestamp) -> usize {
-    let count = (windows.len() / GATE_PART).clamp(GATE_WINDOWS as usize, MAX_GATE_WINDOWS);
+    let count = (windows.len() / GATE_PART).clamp(HOLDOUT_WINDOWS as usize, MAX_HOLDOUT_WINDOWS);
     let unseen = windows.partition_point(|window| window.start <= current_last);
     unseen.max(windows.len().saturating_sub(count))
 }
@@ -172,7 +172,7 @@ fn compare(
     let score = |(mut node, unseen): (NodeHistory, Vec<Window>)| {
         let from = unseen
             .first()
-            .filter(|_| unseen.len() >= GATE_WINDOWS as usize / 2)?
+            .filter(|_| unseen.len() >= HOLDOUT_WINDOWS as usize / 2)?
             .start;
         node.windows.extend(unseen);
         let node = [node];

@@ -35,6 +35,10 @@ impl RecentValues {
         self.values.len().min(self.limit)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     /// The value this many steps before the latest, or else the oldest.
     pub fn ago(&self, lag: usize) -> f32 {
         self.values[self.values.len() - 1 - lag.min(self.len() - 1)]

@@ -12,14 +12,9 @@ pub(crate) use product::{Left, Packed, add_product, add_sparse_outer_product, ad
 pub const LINE: usize = 16;
 
 /// One cache line. A 512-bit load that straddles two takes twice as long.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 struct Line([f32; LINE]);
-
-// SAFETY: a `Line` is sixteen floats with no padding, and any bits are a valid float.
-unsafe impl bytemuck::Zeroable for Line {}
-// SAFETY: as above.
-unsafe impl bytemuck::Pod for Line {}
 
 /// Aligned floats, row after row. It dereferences to all of them.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::forecast::Member;
+use crate::stats::{geometric_mean, mean};
 use crate::types::{Quantiles, Target, Timestamp};
 
 /// What is scored. Users know it as the model.
@@ -117,16 +118,10 @@ fn published_forecasts(rows: &[ScoreRow]) -> impl Iterator<Item = &ScoreRow> {
         .filter(|row| row.model == Candidate::Ensemble && row.horizon > 0)
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
-}
-
 /// The geometric mean of the ensemble's forecast errors over the last value's.
 pub fn mean_ratio(rows: &[ScoreRow]) -> Option<f64> {
     // One perfect row must not make the mean zero.
-    let logs = published_forecasts(rows).filter_map(|row| Some(row.relative_mae?.max(0.01).ln()));
-    mean(logs).map(f64::exp)
+    geometric_mean(published_forecasts(rows).filter_map(|row| Some(row.relative_mae?.max(0.01))))
 }
 
 pub fn mean_coverage(rows: &[ScoreRow]) -> Option<f64> {

@@ -12,9 +12,11 @@ use super::charts::Charts;
 use super::parts::{self, count, figure, link, percent, signal_tile};
 use super::trails::Zoom;
 use super::{Dashboard, frame};
+use crate::costs::SATURATED;
 use crate::daemon;
 use crate::publish::Filter;
 use crate::publish::load;
+use crate::stats::mean;
 use crate::types::{Outlook, Prediction, State, Target, Timestamp};
 use crate::web::chart::Unit;
 use crate::web::report::page::tile;
@@ -118,7 +120,7 @@ fn tiles(nodes: &[&Prediction], now: Timestamp) -> Markup {
     let (used, capacity) = cpu(nodes, now);
     let is_measured = capacity > 0.0;
     let cores = parts::cores(is_measured.then_some(used), is_measured.then_some(capacity));
-    let error = load::mean(outlooks().filter_map(load::overall_relative_error));
+    let error = mean(outlooks().filter_map(load::overall_relative_error));
     html! {
         div.tiles {
             (signal_tile(colour, "Saturating", &soonest.count().to_string(), &next, shown("saturating")))
@@ -218,7 +220,7 @@ fn rows(
             span {
                 @if last_page > 0 { (first + 1) " to " (first + shown.len()) " of " }
                 (count(chosen.len(), "service"))
-                ". One saturates when its upper CPU forecast reaches " (percent(Some(load::SATURATED))) " of capacity."
+                ". One saturates when its upper CPU forecast reaches " (percent(Some(SATURATED))) " of capacity."
             }
             @if page > 0 { a href=(to(page - 1)) { "Previous" } }
             @if page < last_page { a href=(to(page + 1)) { "Next" } }

@@ -11,6 +11,7 @@ use super::{Dashboard, GroupModels, ModelVersion, Stage, frame};
 use crate::daemon;
 use crate::publish::Filter;
 use crate::publish::load;
+use crate::stats::mean;
 use crate::types::{Prediction, State};
 use crate::web::chart::{Tone, Unit, bar};
 use crate::web::report::page::table;
@@ -82,7 +83,7 @@ fn row(model: &ModelVersion, nodes: &[Arc<Prediction>]) -> Vec<Markup> {
     let running = nodes
         .iter()
         .filter(|node| node.model.as_ref() == Some(&model.version));
-    let live_error = load::mean(
+    let live_error = mean(
         running
             .clone()
             .filter_map(|node| load::overall_relative_error(&node.outlook)),

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 
 use super::page::{self, section, tile};
-use crate::forecast::{Member, ROLLUP_SECONDS};
+use crate::forecast::Member;
 use crate::model::Model;
 use crate::training::backtest::{
     BacktestPlan, Candidate, Outcome, ScoreRow, mean_coverage, mean_ratio,
 };
-use crate::types::{Target, Template, Window};
+use crate::types::{ROLLUP_SECONDS, Target, Template, Window};
 use crate::web::chart::{Axis, Chart, Tone, Unit, bar};
 
 /// A chart shows single forecasts up to about this many; a longer test part also gets a close-up.

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::prices::unconstrained_cpu;
 use super::{Answer, Capacity};
+use crate::costs::unsaturated_cpu;
 use crate::types::{Target, Window};
 
 /// A figure is called an extrapolation if the load is new for more than this share of the time.
@@ -86,7 +86,7 @@ fn beyond_seen_demand(capacity: &Capacity, windows: &[Window]) -> Vec<Caveat> {
     }
     let was_saturated = windows
         .iter()
-        .any(|window| window.cpu.is_some() && unconstrained_cpu(window).is_none());
+        .any(|window| window.cpu.is_some() && unsaturated_cpu(window).is_none());
     let overloaded_today = capacity.demand_today.time_above(capacity.cores_per_node);
     if capacity.overloaded_time > (OVERLOAD_GROWTH * overloaded_today).max(LEAST_OVERLOAD) {
         let reason = format!(

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::Rates;
 use super::prices::Prices;
 use super::scenario::Factors;
+use crate::stats::{mean, quantile};
 use crate::types::{Template, Window};
 
 /// Demand is judged over stretches this long, since a queue absorbs a shorter burst.
@@ -89,11 +90,8 @@ impl Demand {
 
     /// Never less than the mean, which rare and heavy stretches can lift above the quantile.
     pub fn busy(&self) -> f64 {
-        let mut values: Vec<f64> = self.values().collect();
-        values.sort_by(f64::total_cmp);
-        let quantile = values.get((values.len() as f64 * BUSY_QUANTILE) as usize);
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        quantile.map_or(0.0, |quantile| quantile.max(mean))
+        let busy = quantile(self.values(), BUSY_QUANTILE).zip(mean(self.values()));
+        busy.map_or(0.0, |(quantile, mean)| quantile.max(mean))
     }
 
     pub fn highest(&self) -> f64 {

@@ -6,7 +6,8 @@
 
 use std::array;
 
-use super::prices::{Prices, least_squares, unconstrained_cpu};
+use super::prices::{Prices, least_squares};
+use crate::costs::unsaturated_cpu;
 use crate::types::{TemplateCount, Window};
 
 /// How many windows to either side may hold the requests that a window's CPU served.
@@ -61,7 +62,7 @@ impl LagFit {
         let rows = neighbourhoods(windows).filter_map(|(first, near)| {
             let inputs: [f64; SPAN + 1] =
                 array::from_fn(|at| if at < SPAN { work[first + at] } else { 1.0 });
-            Some((unconstrained_cpu(&near[REACH])?, inputs))
+            Some((unsaturated_cpu(&near[REACH])?, inputs))
         });
         let rows: Vec<_> = rows.collect();
         let ([weights @ .., _], lagged_error) = fit(&rows);

@@ -6,13 +6,11 @@
 use anyhow::Result;
 
 use super::Rates;
+use crate::costs::{is_saturated, unsaturated_cpu};
 use crate::model::Model;
 use crate::stats::nnls;
 use crate::training::{self, NodeHistory};
 use crate::types::{Template, Window};
-
-/// Above this share of capacity, the CPU used may be less than the CPU wanted.
-const NEAR_CAPACITY: f64 = 0.9;
 
 /// The cost of each template, and the CPU used with no requests.
 pub struct Prices {
@@ -72,20 +70,11 @@ impl Prices {
     /// The CPU used and the cost of the requests served, in each window that was below capacity.
     fn observe(&self, windows: &[Window]) -> impl Iterator<Item = (f64, f64)> {
         windows.iter().filter_map(|window| {
-            let (used, work) = (unconstrained_cpu(window)?, self.served(window));
+            let (used, work) = (unsaturated_cpu(window)?, self.served(window));
             // Among the windows expected to be near capacity, only the lucky ones stayed below it.
-            (self.idle + work < NEAR_CAPACITY * f64::from(window.cpu?.capacity))
-                .then_some((used, work))
+            (!is_saturated(self.idle + work, window.cpu?.capacity.into())).then_some((used, work))
         })
     }
-}
-
-/// The CPU that a window used, unless that is near capacity.
-pub fn unconstrained_cpu(window: &Window) -> Option<f64> {
-    let (used, capacity) = window
-        .cpu
-        .map(|cpu| (f64::from(cpu.used), f64::from(cpu.capacity)))?;
-    (used < NEAR_CAPACITY * capacity).then_some(used)
 }
 
 /// Non-negative weights for rows of a value and its inputs. What they leave open stays as in `start`.

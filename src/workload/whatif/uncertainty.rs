@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 
 use super::Rates;
-use super::prices::{Prices, unconstrained_cpu};
+use super::prices::Prices;
+use crate::costs::unsaturated_cpu;
 use crate::types::{Quantiles, Template, Window};
 
 /// The input is cut into this many stretches of time, and the costs are fitted without each in turn.
@@ -97,7 +98,7 @@ fn left_open(prices: &Prices, windows: &[Window], rates: &Rates, nodes: f64) -> 
     let (mut cpu, mut errors, mut requests) = (0.0, Vec::new(), 0.0);
     for (window, used) in windows
         .iter()
-        .filter_map(|window| Some((window, unconstrained_cpu(window)?)))
+        .filter_map(|window| Some((window, unsaturated_cpu(window)?)))
     {
         let seconds = f64::from(window.logged_seconds);
         let served = row(
