@@ -92,11 +92,13 @@ impl Hub {
         Subscription(mailbox)
     }
 
-    /// Tells subscribers of every source that has fallen silent, and forgets those long gone.
+    /// Tells subscribers of every source that has fallen silent, and forgets those that have left
+    /// or are long gone.
     pub fn expire(&self, now: Timestamp) {
         let mut board = lock(&self.0);
         board.latest.retain(|source, last| {
             let patience = match source.backend.as_str() {
+                _ if last.state == State::Left => 0,
                 "" => FORGET_AFTER_SECONDS,
                 _ => FORGET_BACKEND_AFTER_SECONDS,
             };

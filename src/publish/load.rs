@@ -7,7 +7,7 @@ use crate::types::{Forecast, Outlook, Prediction, Score, State, Target, Timestam
 /// The state to show: a prediction that has expired is stale, whatever it says of itself.
 pub fn state(prediction: &Prediction, now: Timestamp) -> State {
     if prediction.has_expired(now) {
-        State::Stale
+        prediction.state.once_expired()
     } else {
         prediction.state
     }
@@ -15,7 +15,8 @@ pub fn state(prediction: &Prediction, now: Timestamp) -> State {
 
 /// The prediction's figures, or none once it is stale.
 pub fn outlook(prediction: &Prediction, now: Timestamp) -> Option<&Outlook> {
-    (state(prediction, now) != State::Stale).then_some(&prediction.outlook)
+    let is_gone = matches!(state(prediction, now), State::Stale | State::Left);
+    (!is_gone).then_some(&prediction.outlook)
 }
 
 /// CPU as a share of capacity.

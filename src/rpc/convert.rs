@@ -3,8 +3,8 @@
 use super::proto;
 use crate::publish::Filter;
 use crate::types::{
-    ByTarget, Drift, Forecast, Outlook, Prediction, Quantiles, Score, Source, State, Target,
-    Template, TemplateCost, Timestamp,
+    ByTarget, Drift, Forecast, Headcount, Outlook, Prediction, Quantiles, Score, Source, State,
+    Target, Template, TemplateCost, Timestamp,
 };
 
 impl From<Timestamp> for prost_types::Timestamp {
@@ -24,11 +24,11 @@ impl From<prost_types::Timestamp> for Timestamp {
 }
 
 /// The protobuf enum lists the targets in the same order, after its "unspecified".
-fn target_number(target: Target) -> i32 {
+pub fn target_number(target: Target) -> i32 {
     target as i32 + 1
 }
 
-fn target_of(number: i32) -> Option<Target> {
+pub fn target_of(number: i32) -> Option<Target> {
     Target::ALL
         .into_iter()
         .find(|&target| target_number(target) == number)
@@ -68,7 +68,7 @@ impl TryFrom<proto::SubscribeRequest> for Filter {
 }
 
 impl proto::Values {
-    fn new(values: &ByTarget<Option<f64>>, wanted: impl Fn(Target) -> bool) -> Self {
+    pub(super) fn new(values: &ByTarget<Option<f64>>, wanted: impl Fn(Target) -> bool) -> Self {
         let [cpu, requests, latency, latency_p99, throughput, error_rate] =
             Target::ALL.map(|target| values[target].filter(|_| wanted(target)));
         Self {
@@ -81,7 +81,7 @@ impl proto::Values {
         }
     }
 
-    fn by_target(self) -> ByTarget<Option<f64>> {
+    pub(super) fn by_target(self) -> ByTarget<Option<f64>> {
         let Self {
             cpu,
             requests,
@@ -116,6 +116,7 @@ impl proto::Prediction {
             } => (proto::State::Learning, history_seconds, needed_seconds),
             State::Forecasting => (proto::State::Forecasting, 0, 0),
             State::Stale => (proto::State::Stale, 0, 0),
+            State::Left => (proto::State::Left, 0, 0),
         };
         let forecasts = outlook.forecasts.iter().filter(|f| wanted(f.target));
         let scores = outlook.scores.iter().filter(|s| wanted(s.target));
@@ -134,6 +135,10 @@ impl proto::Prediction {
             observed: Some(proto::Values::new(&outlook.observed, wanted)),
             estimate: Some(proto::Values::new(&outlook.estimate, wanted)),
             forecasts: forecasts.map(proto::Forecast::new).collect(),
+            nodes: outlook.nodes.map(|nodes| proto::Headcount {
+                reporting: nodes.reporting,
+                expected: nodes.expected,
+            }),
             cpu_scope: prediction.cpu_scope.clone(),
             capacity: outlook.capacity,
             demand: outlook.demand,
@@ -166,6 +171,7 @@ impl From<proto::Prediction> for Prediction {
                 needed_seconds: message.needed_seconds,
             },
             proto::State::Forecasting => State::Forecasting,
+            proto::State::Left => State::Left,
             proto::State::Stale | proto::State::Unspecified => State::Stale,
         };
         let outlook = Outlook {
@@ -176,6 +182,10 @@ impl From<proto::Prediction> for Prediction {
                 .iter()
                 .filter_map(proto::Forecast::checked)
                 .collect(),
+            nodes: message.nodes.map(|nodes| Headcount {
+                reporting: nodes.reporting,
+                expected: nodes.expected,
+            }),
             capacity: finite(message.capacity),
             demand: finite(message.demand),
             unexplained_cpu: finite(message.unexplained_cpu),
@@ -242,7 +252,7 @@ impl proto::Forecast {
 }
 
 impl proto::Score {
-    fn new(score: &Score) -> Self {
+    pub fn new(score: &Score) -> Self {
         let Score {
             target,
             horizon_seconds,

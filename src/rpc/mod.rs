@@ -9,8 +9,10 @@ pub mod history;
 pub mod listener;
 pub mod server;
 pub mod tls;
+pub mod totals;
 
 pub use address::Address;
+pub use convert::{target_number, target_of};
 
 /// The generated types of `proto/tailcast/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated code")]

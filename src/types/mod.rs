@@ -5,6 +5,7 @@ mod prediction;
 mod target;
 mod template;
 mod time;
+mod total;
 mod window;
 
 pub use latency::Latency;
@@ -14,6 +15,7 @@ pub use prediction::{
 pub use target::{ByTarget, Target};
 pub use template::{Template, TemplateId};
 pub use time::Timestamp;
+pub use total::{Headcount, QUARTER_SECONDS, Total};
 pub use window::{Cpu, ROLLUP_SECONDS, TemplateCount, Window};
 
 /// What may follow the bytes that a reader hands to a parser.

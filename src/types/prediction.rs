@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ByTarget, Target, Template, Timestamp};
+use super::{ByTarget, Headcount, Target, Template, Timestamp};
 
 /// What the agent publishes for each window of a service.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,9 +32,10 @@ impl Prediction {
     }
 
     /// What is left to say once this prediction has expired: no figures, rather than old ones.
+    /// A goodbye stays one.
     pub fn stale(&self) -> Self {
         Self {
-            state: State::Stale,
+            state: self.state.once_expired(),
             outlook: Outlook::default(),
             ..self.clone()
         }
@@ -87,6 +88,8 @@ pub enum State {
     /// Nothing has been heard since the last prediction expired.
     #[default]
     Stale,
+    /// The agent was stopped, and this is its goodbye.
+    Left,
 }
 
 impl State {
@@ -98,6 +101,15 @@ impl State {
             Self::Learning { .. } => "learning",
             Self::Forecasting => "forecasting",
             Self::Stale => "stale",
+            Self::Left => "left",
+        }
+    }
+
+    /// The state of a prediction that has expired: stale, unless nothing more was to come.
+    pub const fn once_expired(self) -> Self {
+        match self {
+            Self::Left => Self::Left,
+            _ => Self::Stale,
         }
     }
 
@@ -135,6 +147,8 @@ pub struct Outlook {
     pub estimate: ByTarget<Option<f64>>,
     /// Sorted by target, then horizon.
     pub forecasts: Vec<Forecast>,
+    /// Only in a group's total. While a node is missing, the figures that add up are absent.
+    pub nodes: Option<Headcount>,
     /// The ceiling of `cpu`.
     pub capacity: Option<f64>,
     /// The CPU that all the window's requests would need, which may exceed capacity.

@@ -32,6 +32,11 @@ impl Target {
         Self::ErrorRate,
     ];
 
+    /// Whether a group's figure is the sum of its nodes'. The others are means over requests.
+    pub const fn adds_up(self) -> bool {
+        matches!(self, Self::Cpu | Self::Requests | Self::Throughput)
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",

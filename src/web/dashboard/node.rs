@@ -124,6 +124,7 @@ fn advice(prediction: &Prediction, scale: Zoom, now: Timestamp) -> Option<String
                  aggregator; if it runs, it keeps forecasting and sends its history later."
             ));
         }
+        State::Left => "The agent has been stopped.",
         State::NoLog => {
             "The log is missing, unreadable or not understood. Run “tailcast check” on the node."
         }

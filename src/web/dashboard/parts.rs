@@ -84,6 +84,7 @@ pub fn state_badge(state: State) -> Markup {
         State::Learning { .. } | State::WarmingUp => "blue",
         State::CatchingUp => "orange",
         State::NoLog | State::Stale => "red",
+        State::Left => "grey",
     };
     badge(colour, &state.to_string())
 }
