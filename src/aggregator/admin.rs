@@ -1,4 +1,4 @@
-//! What operators and the dashboard see and do: history, and the groups' models.
+//! What operators see and do: history, and the groups' models.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,20 +8,18 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use super::Fleet;
-use super::agents::unavailable;
+use super::fleet::Fleet;
 use super::groups::record::{Group, Stage, Version};
 use super::groups::{self, first_seconds, live_error};
+use super::refusals::unavailable;
 use crate::daemon;
 use crate::publish::Filter;
 use crate::rpc::history::choose_group;
 use crate::rpc::proto::{self, history_server, models_server};
 use crate::rpc::server::Replies;
 use crate::rpc::tls::Peer;
-use crate::store::timeline::Timeline;
 use crate::store::{Resolution, SeriesName};
-use crate::types::{Prediction, Source, State, Timestamp, Window};
-use crate::web::dashboard;
+use crate::types::{Prediction, State, Timestamp};
 
 /// Each holds the compressed history of one series in memory.
 const MAX_READS: usize = 8;
@@ -195,7 +193,8 @@ impl models_server::Models for ModelsService {
     }
 }
 
-async fn describe(fleet: &Fleet) -> Result<Vec<proto::GroupModels>> {
+/// Every group that has a record or a node, with its models.
+pub async fn describe(fleet: &Fleet) -> Result<Vec<proto::GroupModels>> {
     let records = groups::records(fleet).await?;
     let latest = fleet.hub.latest(&Filter::default());
     let mut members: BTreeMap<&str, Vec<_>> =
@@ -295,75 +294,5 @@ fn describe_version(
         rival_score: version.facts.scores.map(|scores| scores.1),
         nodes,
         live_error: live_error(&running),
-    }
-}
-
-pub struct StoreArchive(pub Arc<Fleet>);
-
-impl StoreArchive {
-    async fn read(
-        &self,
-        source: &Source,
-        resolution: Resolution,
-        from: Timestamp,
-    ) -> Result<Vec<Window>> {
-        let Source {
-            node,
-            service,
-            group,
-            ..
-        } = source.clone();
-        let range = from..Timestamp::MAX;
-        let blocks = self
-            .0
-            .store
-            .read(
-                &SeriesName {
-                    group,
-                    node,
-                    service,
-                },
-                resolution,
-                range.clone(),
-            )
-            .await?;
-        let open = move || Timeline::new(blocks, resolution, range).into_windows();
-        Ok(tokio::task::spawn_blocking(open).await??)
-    }
-}
-
-#[tonic::async_trait]
-impl dashboard::Archive for StoreArchive {
-    async fn windows(&self, source: &Source, from: Timestamp) -> Result<Vec<Window>> {
-        self.read(source, Resolution::Windows, from).await
-    }
-
-    async fn minutes(&self, source: &Source, from: Timestamp) -> Result<Vec<Window>> {
-        self.read(source, Resolution::Minutes, from).await
-    }
-
-    async fn models(&self) -> Result<Vec<dashboard::GroupModels>> {
-        let version = |version: proto::ModelVersion| dashboard::ModelVersion {
-            stage: match version.stage() {
-                proto::Stage::Canary => dashboard::Stage::Canary,
-                proto::Stage::Current => dashboard::Stage::Current,
-                proto::Stage::Pinned => dashboard::Stage::Pinned,
-                proto::Stage::Retired | proto::Stage::Unspecified => dashboard::Stage::Retired,
-                proto::Stage::Rejected => dashboard::Stage::Rejected,
-                proto::Stage::RolledBack => dashboard::Stage::RolledBack,
-            },
-            version: version.version,
-            trained: version.trained.unwrap_or_default().into(),
-            reason: version.reason,
-            note: version.note,
-            score: version.score,
-            rival_score: version.rival_score,
-        };
-        let group = |group: proto::GroupModels| dashboard::GroupModels {
-            group: group.group,
-            status: group.status,
-            versions: group.versions.into_iter().map(version).collect(),
-        };
-        Ok(describe(&self.0).await?.into_iter().map(group).collect())
     }
 }

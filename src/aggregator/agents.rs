@@ -8,14 +8,14 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Interval, MissedTickBehavior};
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
-use super::roster::Refusal;
-use super::{Fleet, groups, ingest, live};
+use super::fleet::Fleet;
+use super::refusals::{check_names, note_refusal, unavailable};
+use super::{groups, ingest, live};
 use crate::rpc::proto::{self, fleet_server};
 use crate::rpc::server::Replies;
 use crate::rpc::tls::Peer;
-use crate::types::Source;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
@@ -109,39 +109,5 @@ impl Agents {
         cache.truncate(CACHED_MODELS - 1);
         cache.push_front((wanted, file.clone()));
         Ok(file)
-    }
-}
-
-/// The operator hears of it too, who may never look at the agent's log.
-pub fn note_refusal(fleet: &Fleet, status: &Status) {
-    fleet.metrics.refusals.inc();
-    if !matches!(
-        status.code(),
-        Code::Unknown | Code::Cancelled | Code::Internal
-    ) {
-        let message = format_args!("refused an agent: {}", status.message());
-        fleet
-            .problems
-            .report_about(status.code().description(), status.message(), message);
-    }
-}
-
-pub fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> tonic::Result<()> {
-    let checked = names
-        .into_iter()
-        .try_for_each(|name| Source::check_name(name));
-    checked.map_err(Status::invalid_argument)
-}
-
-pub fn unavailable(error: anyhow::Error) -> Status {
-    Status::unavailable(format!("{error:#}"))
-}
-
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Duplicate(_) => Self::already_exists(refusal.to_string()),
-            Refusal::Full { .. } => Self::resource_exhausted(refusal.to_string()),
-        }
     }
 }

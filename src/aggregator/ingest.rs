@@ -4,8 +4,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use super::Fleet;
-use super::agents::{check_names, unavailable};
+use super::fleet::Fleet;
+use super::refusals::{check_names, unavailable};
 use super::roster::Claim;
 use crate::daemon;
 use crate::rpc::proto;

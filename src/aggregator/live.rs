@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::Fleet;
-use super::agents::{check_names, note_refusal};
+use super::fleet::Fleet;
 use super::groups::Plans;
+use super::refusals::{check_names, note_refusal};
 use super::roster::{Claim, Refusal};
 use crate::daemon;
 use crate::publish::Filter;

@@ -2,11 +2,14 @@
 
 mod admin;
 mod agents;
+mod archive;
+mod fleet;
 mod groups;
 mod ingest;
 mod live;
 mod metrics;
 mod problems;
+mod refusals;
 mod roster;
 mod totals;
 mod training;
@@ -16,14 +19,11 @@ pub use training::{CHILD_FLAG, run_child};
 use std::convert::Infallible;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
-use tokio::sync::watch;
-use tokio::time::{Interval, MissedTickBehavior};
 use tonic::service::Routes;
 
 use crate::config::Endpoints;
@@ -31,16 +31,14 @@ use crate::config::aggregator::AggregatorConfig;
 use crate::daemon::{self, StateDir, Watchdog};
 use crate::integrations::keda;
 use crate::metrics::Metrics;
-use crate::publish::{Filter, Hub};
+use crate::publish::Filter;
 use crate::rpc::listener::Listener;
 use crate::rpc::tls::{self, Audience};
 use crate::rpc::{Address, server};
 use crate::store::Store;
 use crate::store::sqlite::Sqlite;
 use crate::web;
-use metrics::FleetMetrics;
-use problems::Problems;
-use roster::Roster;
+use fleet::{Fleet, every};
 
 pub const DEFAULT_PORT: u16 = 7450;
 pub const DEFAULT_HTTP_PORT: u16 = 7451;
@@ -49,29 +47,6 @@ pub const ADMIN_SOCKET: &str = "admin.sock";
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 const MAINTENANCE_SECONDS: u64 = 5;
 const RENEWAL_NOTICE_SECONDS: i64 = 30 * 86_400;
-
-/// What the aggregator's tasks share.
-struct Fleet {
-    config: AggregatorConfig,
-    store: Arc<dyn Store>,
-    hub: Hub,
-    roster: Mutex<Roster>,
-    /// `None` until the groups' records have been read, so that no model is withdrawn by mistake.
-    plans: watch::Sender<Option<Arc<groups::Plans>>>,
-    problems: Problems,
-    metrics: FleetMetrics,
-}
-
-impl Fleet {
-    fn roster(&self) -> MutexGuard<'_, Roster> {
-        self.roster.lock().expect("the roster does not panic")
-    }
-
-    /// Whether this aggregator trains, or has replicas that may.
-    fn trains(&self) -> bool {
-        self.config.training.enabled || self.store.relay().is_some()
-    }
-}
 
 pub struct Aggregator {
     fleet: Arc<Fleet>,
@@ -113,15 +88,8 @@ impl Aggregator {
         .await?;
         std::fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
 
-        let fleet = Fleet {
-            store: open_store(&config, &state).await?,
-            hub: Hub::default(),
-            roster: Mutex::new(Roster::new(config.limits)),
-            plans: watch::Sender::new(None),
-            problems: Problems::default(),
-            metrics: FleetMetrics::new(&metrics),
-            config,
-        };
+        let store = open_store(&config, &state).await?;
+        let fleet = Fleet::new(config, store, &metrics);
         Ok(Self {
             fleet: Arc::new(fleet),
             listener,
@@ -151,7 +119,7 @@ impl Aggregator {
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         let fleet = &self.fleet;
         let routes = grpc_routes(fleet).await?;
-        let archive = Arc::new(admin::StoreArchive(fleet.clone()));
+        let archive = Arc::new(archive::StoreArchive(fleet.clone()));
         let pages = web::dashboard::routes(fleet.hub.clone(), archive);
         let pages = pages.merge(self.metrics.routes(Some(fleet.hub.clone())));
         tokio::select! {
@@ -216,12 +184,6 @@ fn admin_socket_path(state: &Path) -> Result<(PathBuf, Option<TempDir>)> {
     std::os::unix::fs::symlink(&socket, &path)
         .with_context(|| format!("cannot create {}", path.display()))?;
     Ok((socket, Some(directory)))
-}
-
-fn every(seconds: u64) -> Interval {
-    let mut ticks = tokio::time::interval(Duration::from_secs(seconds));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    ticks
 }
 
 /// Marks silent nodes stale, and publishes the groups' totals.

@@ -15,7 +15,7 @@ use axum::Router;
 use axum::http::header;
 use axum::routing::{MethodRouter, get};
 
-pub use self::archive::{Archive, GroupModels, ModelVersion, Stage};
+pub use self::archive::Archive;
 use self::trails::Trails;
 use super::report::page;
 use crate::publish::{Filter, Hub};

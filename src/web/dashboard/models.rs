@@ -7,10 +7,11 @@ use axum::response::Response;
 use maud::{Markup, html};
 
 use super::parts::{self, badge, count, figure};
-use super::{Dashboard, GroupModels, ModelVersion, Stage, frame};
+use super::{Dashboard, frame};
 use crate::daemon;
 use crate::publish::Filter;
 use crate::publish::load;
+use crate::rpc::proto::{GroupModels, ModelVersion, Stage};
 use crate::stats::mean;
 use crate::types::{Prediction, State};
 use crate::web::chart::{Tone, Unit, bar};
@@ -89,15 +90,15 @@ fn row(model: &ModelVersion, nodes: &[Arc<Prediction>]) -> Vec<Markup> {
             .filter_map(|node| load::overall_relative_error(&node.outlook)),
     );
     let running = running.count();
-    let (colour, tone, stage) = match model.stage {
+    let (colour, tone, stage) = match model.stage() {
         Stage::Canary => ("blue", Tone::Blue, "on trial"),
         Stage::Current => ("green", Tone::Green, "current"),
         Stage::Pinned => ("purple", Tone::Purple, "pinned"),
-        Stage::Retired => ("grey", Tone::Grey, "retired"),
+        Stage::Retired | Stage::Unspecified => ("grey", Tone::Grey, "retired"),
         Stage::Rejected => ("grey", Tone::Grey, "rejected"),
         Stage::RolledBack => ("red", Tone::Red, "rolled back"),
     };
-    let trained = jiff::Timestamp::from_second(model.trained.seconds());
+    let trained = jiff::Timestamp::from_second(model.trained.unwrap_or_default().seconds);
     vec![
         html! { code { (model.version) } },
         badge(colour, stage),

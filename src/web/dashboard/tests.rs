@@ -6,6 +6,7 @@ use axum::http::Uri;
 use super::*;
 use crate::daemon;
 use crate::publish::samples::prediction;
+use crate::rpc::proto::{GroupModels, ModelVersion, Stage};
 use crate::types::{Cpu, Prediction, Source, State, Template, TemplateCost, Timestamp, Window};
 
 const MARKUP: &str = "<script>\"'&";
@@ -30,12 +31,12 @@ impl Archive for Stored {
     async fn models(&self) -> Result<Vec<GroupModels>> {
         let version = ModelVersion {
             version: "0123456789ab".into(),
-            trained: Timestamp::MAX,
+            trained: Some(Timestamp::MAX.into()),
             reason: MARKUP.into(),
-            stage: Stage::Canary,
+            stage: Stage::Canary.into(),
             note: MARKUP.into(),
             score: Some(0.5),
-            rival_score: None,
+            ..ModelVersion::default()
         };
         Ok(vec![GroupModels {
             group: "shop".into(),
