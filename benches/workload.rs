@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tailcast::cli::output;
 use tailcast::input::logs::read_requests;
 use tailcast::model::Preset;
-use tailcast::pipeline::CounterSettings;
+use tailcast::pipeline::PipelineSettings;
 use tailcast::workload::{Collector, Event, Learning, Output, Sampling, WorkloadModel, fidelity};
 
 const REQUESTS: usize = 50_000;
@@ -69,7 +69,7 @@ fn measure(log: PathBuf, args: &Args) -> Result<Vec<(&'static str, String)>> {
     let mut collector = Collector::new(Output::Log, false, seed);
     read_requests(
         &[log],
-        &CounterSettings::default(),
+        &PipelineSettings::default(),
         &drop,
         &mut |request, template| collector.add(request, template),
     )?;

@@ -1,12 +1,12 @@
 //! What the fuzz targets share.
 
 use tailcast::logs::Cursor;
-use tailcast::pipeline::{Clock, Pipeline, CounterSettings};
+use tailcast::pipeline::{Clock, Pipeline, PipelineSettings};
 use tailcast::store::batch::Batch;
 use tailcast::types::Flow;
 
 /// Takes a log all the way to a sealed batch, which must open again, as must the saved counter.
-pub fn count(settings: &CounterSettings, log: &[u8]) {
+pub fn count(settings: &PipelineSettings, log: &[u8]) {
     let Ok(mut counter) = Pipeline::new(settings) else {
         return;
     };

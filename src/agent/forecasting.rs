@@ -137,7 +137,7 @@ fn file_of(service: &str) -> String {
 
 impl ServiceForecast {
     fn new(node: &str, service: &ServiceConfig, state: &StateDir) -> Self {
-        let mut forecaster = Forecaster::new(service.window_seconds);
+        let mut forecaster = Forecaster::new(service.pipeline.window_seconds);
         let file = file_of(&service.name);
         if let Ok(saved) = std::fs::read(state.path().join(&file))
             && let Err(error) = forecaster.restore(&saved)
@@ -160,7 +160,7 @@ impl ServiceForecast {
         Self {
             blank: Prediction {
                 source,
-                window_seconds: service.window_seconds,
+                window_seconds: service.pipeline.window_seconds,
                 cpu_scope: service.cpu.to_string(),
                 ..Prediction::default()
             },

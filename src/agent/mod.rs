@@ -190,7 +190,7 @@ fn introduction(service: &ServiceConfig) -> proto::Service {
     proto::Service {
         name: service.name.clone(),
         group: service.group().to_owned(),
-        window_seconds: service.window_seconds,
+        window_seconds: service.pipeline.window_seconds,
     }
 }
 

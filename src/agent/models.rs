@@ -38,7 +38,7 @@ impl ModelSlot {
 
 fn verified(file: &[u8], service: &ServiceConfig, device: Device) -> Result<Arc<Model>> {
     let model = Model::from_bytes(file)?.on(device)?;
-    let (theirs, ours) = (model.window_seconds(), service.window_seconds);
+    let (theirs, ours) = (model.window_seconds(), service.pipeline.window_seconds);
     ensure!(
         theirs == ours,
         "it was trained on {theirs}-second windows, and the service has {ours}-second ones"

@@ -70,7 +70,7 @@ impl Service {
     ) -> Result<Self> {
         let name = &config.name;
         let mut counter =
-            Pipeline::new(&config.settings()).with_context(|| format!("service {name}"))?;
+            Pipeline::new(&config.pipeline).with_context(|| format!("service {name}"))?;
         let mut restore = |bytes: Vec<u8>| {
             let saved: SavedService = rmp_serde::from_slice(&bytes)?;
             counter.restore(&saved.counter)?;

@@ -61,7 +61,7 @@ fn open<'a>(
     logs: &mut Vec<Log<'a>>,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    Pipeline::new(&service.settings())?;
+    Pipeline::new(&service.pipeline)?;
     let listing = Patterns::new(&service.logs)?.list();
     findings.extend(listing.problems.iter().map(unreadable));
     anyhow::ensure!(
@@ -69,7 +69,10 @@ fn open<'a>(
         "its logs are all compressed, so none is being written; `tailcast inspect` reads finished logs"
     );
     for path in listing.logs() {
-        let parser = Parser::new(service.format.as_deref(), service.split_by.as_deref())?;
+        let parser = Parser::new(
+            service.pipeline.format.as_deref(),
+            service.pipeline.split_by.as_deref(),
+        )?;
         match LogSample::read(path, parser) {
             Ok(sample) => logs.push(Log {
                 service,
@@ -170,7 +173,7 @@ impl Log<'_> {
             Kind::Access => advice::add_latency(
                 &self.path,
                 format,
-                self.service.format.as_deref(),
+                self.service.pipeline.format.as_deref(),
                 &lines.last_field,
             ),
             Kind::MysqlSlow | Kind::MysqlGeneral => advice::use_slow_log(),
@@ -186,7 +189,7 @@ impl Log<'_> {
 
     fn buffering(&self) -> Option<Finding> {
         let delay = Some(self.sample.delay_seconds()).filter(|&delay| delay > BUFFERED_SECONDS)?;
-        let effect = match delay > self.service.max_lateness_seconds.into() {
+        let effect = match delay > self.service.pipeline.max_lateness_seconds.into() {
             true => "which is longer than max_lateness_seconds, so forecasts miss them",
             false => "and forecasts wait as long",
         };

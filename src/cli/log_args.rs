@@ -1,7 +1,7 @@
 //! The flags of every command that reads logs.
 
 use super::values;
-use crate::pipeline::CounterSettings;
+use crate::pipeline::PipelineSettings;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct LogArgs {
@@ -28,15 +28,27 @@ pub struct LogArgs {
 }
 
 impl LogArgs {
-    pub fn settings(&self) -> CounterSettings {
-        let defaults = CounterSettings::default();
-        CounterSettings {
-            format: self.format.clone(),
-            window_seconds: self.window.unwrap_or(defaults.window_seconds),
-            routes: self.routes.clone(),
-            exclude: self.exclude.clone(),
-            sampled_one_in: self.sampled_one_in.unwrap_or(defaults.sampled_one_in),
-            ..defaults
-        }
+    /// The defaults, with these flags over them.
+    pub fn settings(&self) -> PipelineSettings {
+        let mut settings = PipelineSettings::default();
+        self.apply_to(&mut settings);
+        settings
+    }
+
+    /// Lays the flags that were given over the settings of a config.
+    pub fn apply_to(&self, settings: &mut PipelineSettings) {
+        // Taken apart, so that a new flag cannot be accepted and then ignored.
+        let Self {
+            format,
+            routes,
+            exclude,
+            window,
+            sampled_one_in,
+        } = self.clone();
+        settings.format = format.or(settings.format.take());
+        settings.routes.extend(routes);
+        settings.exclude.extend(exclude);
+        settings.window_seconds = window.unwrap_or(settings.window_seconds);
+        settings.sampled_one_in = sampled_one_in.unwrap_or(settings.sampled_one_in);
     }
 }

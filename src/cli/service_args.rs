@@ -75,25 +75,14 @@ impl ServiceArgs {
             self.service.is_none() || config.service.len() < 2,
             "--service names one service, and the config has several"
         );
-        // Taken apart, so that a new flag cannot be accepted and then ignored.
-        let LogArgs {
-            format,
-            routes,
-            exclude,
-            window,
-            sampled_one_in,
-        } = self.log;
         for service in &mut config.service {
             service.name = self.service.clone().unwrap_or(service.name.clone());
             service.group = self.group.clone().or(service.group.take());
             service.cpu = self.cpu.clone().unwrap_or(service.cpu.clone());
             service.model = self.model.clone().or(service.model.take());
-            service.split_by = self.split_by.clone().or(service.split_by.take());
-            service.format = format.clone().or(service.format.take());
-            service.window_seconds = window.unwrap_or(service.window_seconds);
-            service.routes.extend_from_slice(&routes);
-            service.exclude.extend_from_slice(&exclude);
-            service.sampled_one_in = sampled_one_in.unwrap_or(service.sampled_one_in);
+            let pipeline = &mut service.pipeline;
+            pipeline.split_by = self.split_by.clone().or(pipeline.split_by.take());
+            self.log.apply_to(pipeline);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Finished logs: plain, `.gz`, `.zst` or standard input, and rotated sets in any order.
+//! Finished logs: plain, compressed or standard input, and rotated sets in any order.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::logs::{Cursor, Format, Parser, Request, Visitor};
-use crate::pipeline::{Clock, CounterSettings, NOTHING_PARSED, Pipeline, Totals};
+use crate::pipeline::{Clock, NOTHING_PARSED, Pipeline, PipelineSettings, Totals};
 use crate::templates::{self, Templater};
 use crate::types::{Flow, MAX_RECORD_BYTES, Template, Timestamp, Window};
 use crate::windows;
@@ -18,6 +18,8 @@ use crate::windows;
 const BLOCK_BYTES: usize = 64 * 1024;
 /// How much of a file is searched for its first time, and for its kind of text.
 const HEAD_BYTES: u64 = 16 * 1024;
+/// The memory that unpacking xz may take: twice what `xz -9` needs.
+const MAX_XZ_KIB: u32 = 128 << 10;
 /// About 1.5 GB of windows.
 const MAX_WINDOWS: usize = 10_000_000;
 
@@ -31,7 +33,7 @@ pub struct Recording {
 /// Reads logs into windows, with routes merged as training would merge them.
 pub fn read_logs(
     paths: &[PathBuf],
-    settings: &CounterSettings,
+    settings: &PipelineSettings,
     progress: &dyn Fn(f64),
 ) -> Result<Recording> {
     let mut windows = Vec::new();
@@ -93,7 +95,7 @@ pub fn in_sequence(mut windows: Vec<Window>) -> impl Iterator<Item = Window> {
 /// Hands on each window and amendment that has lines, as it would leave the node. Memory stays flat.
 pub fn count_logs(
     paths: &[PathBuf],
-    settings: &CounterSettings,
+    settings: &PipelineSettings,
     progress: &dyn Fn(f64),
     each: &mut dyn FnMut(Window),
 ) -> Result<(Totals, Format)> {
@@ -104,7 +106,7 @@ pub fn count_logs(
 
 fn count(
     paths: &[PathBuf],
-    settings: &CounterSettings,
+    settings: &PipelineSettings,
     progress: &dyn Fn(f64),
     each: &mut dyn FnMut(Window),
 ) -> Result<(Pipeline, Format)> {
@@ -144,7 +146,7 @@ fn count(
 /// The logs are read twice, so that the first request gets the same template as the last of its kind.
 pub fn read_requests(
     paths: &[PathBuf],
-    settings: &CounterSettings,
+    settings: &PipelineSettings,
     progress: &dyn Fn(f64),
     each: &mut dyn FnMut(&Request<'_>, &Template),
 ) -> Result<(Totals, Format)> {
@@ -217,7 +219,7 @@ pub fn expand(names: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// Routes are learned as the agent would have learned them, whatever order the shell gave.
-fn oldest_first(paths: &[PathBuf], settings: &CounterSettings) -> Result<Vec<PathBuf>> {
+fn oldest_first(paths: &[PathBuf], settings: &PipelineSettings) -> Result<Vec<PathBuf>> {
     let (paths, mut dated) = (expand(paths), Vec::new());
     for path in &paths {
         ensure!(
@@ -296,8 +298,8 @@ fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Opens a file, or standard input for `-`, and unpacks it if it is gzip or zstd.
-pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+/// Opens a file, or standard input for `-`, and unpacks it if it is compressed.
+pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     decompress(open_file(path)?).with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -311,7 +313,7 @@ fn open_file(path: &Path) -> Result<File> {
 }
 
 /// Goes by the first bytes, since standard input has no name.
-fn decompress(mut file: File) -> io::Result<Box<dyn Read>> {
+pub fn decompress(mut file: File) -> io::Result<Box<dyn Read + Send>> {
     let mut magic = Vec::new();
     (&mut file).take(4).read_to_end(&mut magic)?;
     let bytes = io::Cursor::new(magic.clone()).chain(file);
@@ -319,8 +321,14 @@ fn decompress(mut file: File) -> io::Result<Box<dyn Read>> {
     Ok(match magic[..] {
         [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
         [0x28, 0xB5, 0x2F, 0xFD] => Box::new(zstd::Decoder::new(bytes)?),
-        [0xFD, b'7', b'z', b'X'] | [b'B', b'Z', b'h', b'1'..=b'9'] | [b'P', b'K', 3, 4] => {
-            return refuse("only gzip and zstd are unpacked: unpack it into `-`");
+        [0xFD, b'7', b'z', b'X'] => Box::new(lzma_rust2::XzReader::new_mem_limit(
+            io::BufReader::new(bytes),
+            true,
+            MAX_XZ_KIB,
+        )),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => Box::new(bzip2::read::MultiBzDecoder::new(bytes)),
+        [b'P', b'K', 3, 4] => {
+            return refuse("only gzip, zstd, xz and bzip2 are unpacked: unpack it into `-`");
         }
         _ => Box::new(bytes),
     })

@@ -5,6 +5,7 @@
 
 mod access;
 pub mod block;
+mod lines;
 mod mysql;
 mod number;
 mod parser;

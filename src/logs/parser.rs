@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::access::AccessReader;
 use super::block::{self, Padded};
+use super::lines::first_line;
 use super::mysql::{self, general, slow};
 use super::time::TimeReader;
 use super::{Cursor, Format, Kind, Visitor};
@@ -181,18 +182,4 @@ impl Parser {
         cursor.in_long_line = true;
         MAX_RECORD_BYTES
     }
-}
-
-/// The first line without its ending, and the bytes after it. `None` if it is unfinished or too long.
-#[inline(always)]
-pub(super) fn first_line(bytes: &[u8], flow: Flow) -> Option<(&[u8], &[u8])> {
-    let head = Padded::new(bytes).take(MAX_RECORD_BYTES);
-    let (line, after) = match head.find::<4>(|block| block.equal(b'\n')) {
-        end if end < head.len() => (&bytes[..end], &bytes[end + 1..]),
-        _ if flow == Flow::Ended && (1..=MAX_RECORD_BYTES).contains(&bytes.len()) => {
-            bytes.split_at(bytes.len())
-        }
-        _ => return None,
-    };
-    Some((line.strip_suffix(b"\r").unwrap_or(line), after))
 }

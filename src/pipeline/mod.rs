@@ -1,8 +1,11 @@
 //! The chain from a service's log bytes to its windows. Live and offline, the same code runs.
 
+mod settings;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use self::settings::PipelineSettings;
 use crate::logs::{Cursor, Format, Parser, Request, Visitor};
 use crate::templates::{SavedRoutes, Templater};
 use crate::types::{Flow, Template, Timestamp};
@@ -15,39 +18,6 @@ pub const NOTHING_PARSED: &str = "no line was understood. Set the format (--form
     --format '$remote_addr [$time_local] \"$request\" $status $body_bytes_sent $request_time'";
 
 const SAVE_VERSION: u8 = 1;
-const MAX_WINDOW_SECONDS: u32 = 86_400;
-const MAX_LATENESS_SECONDS: u32 = 3_600;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CounterSettings {
-    /// A format's name or string. Without it, the format is recognised.
-    pub format: Option<String>,
-    pub window_seconds: u32,
-    /// Patterns that take the place of learned routes.
-    pub routes: Vec<String>,
-    /// Patterns of routes, or starts of statements, that are not counted.
-    pub exclude: Vec<String>,
-    /// The variable whose values each get a series of their own.
-    pub split_by: Option<String>,
-    /// The longest that a window is kept open for late lines.
-    pub max_lateness_seconds: u32,
-    /// How many requests a line stands for, where the log is sampled and does not say so.
-    pub sampled_one_in: u32,
-}
-
-impl Default for CounterSettings {
-    fn default() -> Self {
-        Self {
-            format: None,
-            window_seconds: 1,
-            routes: Vec::new(),
-            exclude: Vec::new(),
-            split_by: None,
-            max_lateness_seconds: 15,
-            sampled_one_in: 1,
-        }
-    }
-}
 
 /// Plain sums over the lines that a counter has read, without scaling for a sampled log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -111,19 +81,8 @@ struct SavedPipeline {
 }
 
 impl Pipeline {
-    pub fn new(settings: &CounterSettings) -> Result<Self> {
-        ensure!(
-            (1..=MAX_WINDOW_SECONDS).contains(&settings.window_seconds),
-            "a window must be from 1 to {MAX_WINDOW_SECONDS} seconds"
-        );
-        ensure!(
-            settings.max_lateness_seconds <= MAX_LATENESS_SECONDS,
-            "max_lateness_seconds must be at most {MAX_LATENESS_SECONDS}"
-        );
-        ensure!(
-            settings.sampled_one_in > 0,
-            "sampled_one_in must be at least 1"
-        );
+    pub fn new(settings: &PipelineSettings) -> Result<Self> {
+        settings.check()?;
         Ok(Self {
             parser: Parser::new(settings.format.as_deref(), settings.split_by.as_deref())?,
             stages: Stages {

@@ -28,10 +28,10 @@ struct Rig {
 }
 
 impl Rig {
-    fn with(change: impl FnOnce(&mut CounterSettings)) -> Self {
-        let mut settings = CounterSettings {
+    fn with(change: impl FnOnce(&mut PipelineSettings)) -> Self {
+        let mut settings = PipelineSettings {
             format: Some(FORMAT.into()),
-            ..CounterSettings::default()
+            ..PipelineSettings::default()
         };
         change(&mut settings);
         Self {
@@ -368,7 +368,7 @@ proptest! {
 
     #[test]
     fn each_line_is_in_one_window_through_any_times_and_restarts(seed: u64, width in 1..4u32) {
-        let settings = |settings: &mut CounterSettings| settings.window_seconds = width;
+        let settings = |settings: &mut PipelineSettings| settings.window_seconds = width;
         let (mut rig, mut rng) = (Rig::with(settings), fastrand::Rng::with_seed(seed));
         let (mut now, mut lines) = (0.0, 0);
         for _ in 0..300 {

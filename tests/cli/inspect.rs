@@ -234,7 +234,7 @@ fn a_log_that_cannot_be_read_is_named_with_the_cause_and_none_of_its_text() {
         (b"SECRET\rSECRET\r", "CR alone"),
         (b"\xFF\xFEa\0\n\0", "UTF-16"),
         (b"\x1F\x8B\x08\x00SECRET", "cannot read"),
-        (b"BZh9SECRET", "only gzip and zstd"),
+        (b"PK\x03\x04SECRET", "only gzip, zstd, xz and bzip2"),
     ] {
         let path = directory.path().join("some.log");
         fs::write(&path, bytes).unwrap();

@@ -1,52 +1,28 @@
 //! The `[[agent.service]]` tables.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::de::value::{self, MapAccessDeserializer, StrDeserializer};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
 use crate::host::CpuScope;
-use crate::pipeline::CounterSettings;
+use crate::pipeline::PipelineSettings;
 use crate::types::Source;
 
 pub const MAX_SERVICES: usize = 256;
 
 /// One or more logs of one format, and the CPU that serves them.
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Default)]
 pub struct ServiceConfig {
     pub name: String,
     pub group: Option<String>,
     pub logs: Vec<String>,
     pub cpu: CpuScope,
     pub model: Option<PathBuf>,
-    pub format: Option<String>,
-    pub window_seconds: u32,
-    pub routes: Vec<String>,
-    pub exclude: Vec<String>,
-    pub split_by: Option<String>,
-    pub max_lateness_seconds: u32,
-    pub sampled_one_in: u32,
-}
-
-impl Default for ServiceConfig {
-    fn default() -> Self {
-        let counter = CounterSettings::default();
-        Self {
-            name: String::new(),
-            group: None,
-            logs: Vec::new(),
-            cpu: CpuScope::Host,
-            model: None,
-            format: counter.format,
-            window_seconds: counter.window_seconds,
-            routes: counter.routes,
-            exclude: counter.exclude,
-            split_by: counter.split_by,
-            max_lateness_seconds: counter.max_lateness_seconds,
-            sampled_one_in: counter.sampled_one_in,
-        }
-    }
+    /// The table's other keys.
+    pub pipeline: PipelineSettings,
 }
 
 impl ServiceConfig {
@@ -63,18 +39,6 @@ impl ServiceConfig {
 
     pub fn group(&self) -> &str {
         self.group.as_deref().unwrap_or(&self.name)
-    }
-
-    pub fn settings(&self) -> CounterSettings {
-        CounterSettings {
-            format: self.format.clone(),
-            window_seconds: self.window_seconds,
-            routes: self.routes.clone(),
-            exclude: self.exclude.clone(),
-            split_by: self.split_by.clone(),
-            max_lateness_seconds: self.max_lateness_seconds,
-            sampled_one_in: self.sampled_one_in,
-        }
     }
 
     /// Checks what parsing cannot.
@@ -104,4 +68,93 @@ impl ServiceConfig {
 
 fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || ".-_".contains(character)
+}
+
+/// serde's `flatten` would do this too, but it loses the key and the line of a wrong value.
+impl<'de> Deserialize<'de> for ServiceConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for ServiceConfig {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, table: A) -> Result<Self, A::Error> {
+        let rest = MapAccessDeserializer::new(PipelineKeys(table, &mut self));
+        let pipeline = PipelineSettings::deserialize(rest)?;
+        Ok(Self { pipeline, ..self })
+    }
+}
+
+/// A service's table, whose own keys go to the service as they pass.
+struct PipelineKeys<'a, A>(A, &'a mut ServiceConfig);
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for PipelineKeys<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
+        let Self(table, service) = self;
+        while let Some(key) = table.next_key::<String>()? {
+            match &*key {
+                "name" => service.name = table.next_value()?,
+                "group" => service.group = table.next_value()?,
+                "logs" => service.logs = table.next_value()?,
+                "cpu" => service.cpu = table.next_value()?,
+                "model" => service.model = table.next_value()?,
+                other => {
+                    let known = seed.deserialize(StrDeserializer::<value::Error>::new(other));
+                    return known.map(Some).map_err(|unknown| {
+                        Error::custom(format!(
+                            "{unknown}, `name`, `group`, `logs`, `cpu`, `model`"
+                        ))
+                    });
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.0.next_value_seed(seed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_table_holds_the_keys_of_the_service_and_of_its_pipeline() {
+        let service: ServiceConfig =
+            toml::from_str("window_seconds = 5\nname = 'web'\nroutes = ['/a']\ncpu = 'none'")
+                .unwrap();
+        assert_eq!((&*service.name, service.cpu), ("web", CpuScope::None));
+        let expected = PipelineSettings {
+            window_seconds: 5,
+            routes: vec!["/a".into()],
+            ..PipelineSettings::default()
+        };
+        assert_eq!(service.pipeline, expected);
+    }
+
+    #[test]
+    fn a_mistake_is_named_by_its_key_or_line() {
+        for (table, named) in [
+            ("name = 'web'\nwindow_seconds = 'five'", "line 2"),
+            ("window_seconds = 5\nlogs = 'a.log'", "line 2"),
+            ("log = ['a.log']", "unknown field `log`"),
+            ("log = ['a.log']", "`logs`"),
+        ] {
+            let error = toml::from_str::<ServiceConfig>(table).err().unwrap();
+            assert!(error.to_string().contains(named), "{error}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::recognise::{COMBINED, COMMON};
+use super::standard::{COMBINED, COMMON};
 use crate::logs::block::{ByteBlock, first_bits};
 
 /// What a variable means to us.

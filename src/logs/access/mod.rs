@@ -7,11 +7,13 @@ mod json;
 mod layout;
 mod line;
 mod recognise;
+mod standard;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use self::layout::Layout;
-use self::recognise::{COMBINED, COMMON, Guess, INGRESS};
+use self::recognise::Guess;
+use self::standard::{COMBINED, COMMON, INGRESS};
 use super::block::Padded;
 use super::time::TimeReader;
 use super::{Format, Kind, Visitor};

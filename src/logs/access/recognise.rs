@@ -3,15 +3,9 @@
 use memchr::{memchr_iter, memmem};
 
 use super::line::{first_list, quoted_length};
+use super::standard::INGRESS;
 use crate::logs::number::{self, span};
 use crate::logs::time::{self, TimeReader};
-
-pub const COMMON: &str =
-    r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent"#;
-pub const COMBINED: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#;
-pub const INGRESS: &str = " $request_length $request_time [$proxy_upstream_name] \
-    [$proxy_alternative_upstream_name] $upstream_addr $upstream_response_length \
-    $upstream_response_time $upstream_status $req_id";
 
 pub const NO_LATENCY: &str =
     "the log has no latency, so none is reported: add $request_time to its log_format";

@@ -1,8 +1,8 @@
 //! The general log: `TIME ID COMMAND ARGUMENT`, where the time may be left out.
 
 use super::{opens_banner, stray_line};
+use crate::logs::lines::first_line;
 use crate::logs::number::span;
-use crate::logs::parser::first_line;
 use crate::logs::time::{self, TimeReader};
 use crate::logs::{Action, Cursor, Request, Visitor};
 use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};

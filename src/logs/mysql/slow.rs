@@ -5,8 +5,8 @@ use memchr::{memchr, memmem};
 
 use super::{lexer, opens_banner, stray_line};
 use crate::logs::block::Padded;
+use crate::logs::lines::first_line;
 use crate::logs::number::{self, span};
-use crate::logs::parser::first_line;
 use crate::logs::time::{self, TimeReader};
 use crate::logs::{Action, Cursor, Request, Visitor};
 use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::*;
 use crate::input::logs::read_logs;
 use crate::logs::Cursor;
-use crate::pipeline::{CounterSettings, Pipeline};
+use crate::pipeline::{Pipeline, PipelineSettings};
 
 struct Counting(Pipeline);
 
@@ -31,7 +31,7 @@ impl Follower {
         scene.append("access.log", "");
         Self {
             tailer: Tailer::open(&scene.patterns, None, false).unwrap(),
-            sink: Counting(Pipeline::new(&CounterSettings::default()).unwrap()),
+            sink: Counting(Pipeline::new(&PipelineSettings::default()).unwrap()),
             scene,
         }
     }
@@ -81,7 +81,7 @@ fn a_log_written_byte_by_byte_across_restarts_counts_as_the_whole_file_does() {
         }
         let whole = read_logs(
             std::slice::from_ref(&path),
-            &CounterSettings::default(),
+            &PipelineSettings::default(),
             &|_| {},
         )
         .unwrap()

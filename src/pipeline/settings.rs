@@ -1,0 +1,56 @@
+//! What a user may choose of a pipeline, with its defaults and limits.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+const MAX_WINDOW_SECONDS: u32 = 86_400;
+const MAX_LATENESS_SECONDS: u32 = 3_600;
+
+/// How a service's log is counted. The fields are also keys of its table in the config.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PipelineSettings {
+    /// A format's name or string. Without it, the format is recognised.
+    pub format: Option<String>,
+    /// The width of a window.
+    pub window_seconds: u32,
+    /// Patterns that take the place of learned routes.
+    pub routes: Vec<String>,
+    /// Patterns of routes, or starts of statements, that are not counted.
+    pub exclude: Vec<String>,
+    /// The variable whose values each get a series of their own.
+    pub split_by: Option<String>,
+    /// The longest that a window is kept open for late lines.
+    pub max_lateness_seconds: u32,
+    /// How many requests a line stands for, where the log is sampled and does not say so.
+    pub sampled_one_in: u32,
+}
+
+impl Default for PipelineSettings {
+    fn default() -> Self {
+        Self {
+            format: None,
+            window_seconds: 1,
+            routes: Vec::new(),
+            exclude: Vec::new(),
+            split_by: None,
+            max_lateness_seconds: 15,
+            sampled_one_in: 1,
+        }
+    }
+}
+
+impl PipelineSettings {
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(
+            (1..=MAX_WINDOW_SECONDS).contains(&self.window_seconds),
+            "a window must be from 1 to {MAX_WINDOW_SECONDS} seconds"
+        );
+        ensure!(
+            self.max_lateness_seconds <= MAX_LATENESS_SECONDS,
+            "max_lateness_seconds must be at most {MAX_LATENESS_SECONDS}"
+        );
+        ensure!(self.sampled_one_in > 0, "sampled_one_in must be at least 1");
+        Ok(())
+    }
+}
