@@ -84,7 +84,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let mut model = None;
-    if !args.online {
+    if !args.online && plan.uses_networks() {
         let options = args.training.options();
         model = backtest::fit(
             &input.windows,

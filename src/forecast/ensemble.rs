@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::conformal::{TAIL, adjust};
 use super::member::{MEMBERS, Member, MemberForecasts, quantiles};
 use crate::forecast::online::Reading;
 use crate::stats::fast::{TINY, ewma_rate, ewma_update};
 use crate::types::Quantiles;
 
 const SHARES: [f32; 3] = [0.1, 0.5, 0.9];
-const TAIL: f32 = 0.1;
 const PEAK_MISSES: f32 = 0.01;
 /// No member's weight falls below this, so one that turns good again can recover.
 const LEAST_WEIGHT: f32 = 2e-4;
@@ -210,11 +210,6 @@ impl Ensemble {
             1.0..8.0,
         );
     }
-}
-
-/// Holds still on average when the share of misses is the one allowed.
-fn adjust(width: &mut f32, missed: bool, allowed: f32, rate: f32, range: Range<f32>) {
-    *width = (*width * (rate * (f32::from(missed) - allowed)).exp()).clamp(range.start, range.end);
 }
 
 /// Each member's value for one of the three quantiles.

@@ -1,16 +1,22 @@
 //! From windows to an [`Outlook`]: the ensemble, its intervals, its scores and its drift.
 //!
-//! A [`Forecaster`] keeps two time scales, windows and one-minute rollups. Each has a track for
-//! every target, which asks its members for quantiles, mixes them, and learns from the outcome.
+//! A [`Forecaster`] keeps a list of time scales: windows, then rollups. Each has a track for every
+//! target, which asks its members for quantiles, mixes them, and learns from the outcome. A
+//! [`GroupForecaster`] keeps the same scales for a group's total, and a [`DayForecaster`] too.
 
+mod budget;
+mod conformal;
+mod days;
 mod ensemble;
+mod group;
 mod member;
 pub mod online;
 mod pending;
-mod rollups;
 mod scale;
+mod scales;
 mod score;
 mod state;
+mod step;
 #[cfg(test)]
 mod tests;
 mod track;
@@ -19,30 +25,25 @@ mod trained;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use self::budget::Effort;
+pub use self::days::{
+    DAY_TARGETS, DayForecast, DayForecaster, DaysAhead, TooLittleHistory, WARM_SECONDS,
+};
 pub use self::ensemble::{Combined, Ensemble};
+pub use self::group::{GroupForecaster, WARM_MINUTES_SECONDS};
 pub use self::member::{Member, MemberForecasts};
-use self::rollups::Rollups;
-pub use self::rollups::roll_up;
-pub use self::scale::reading;
-use self::scale::{Effort, TimeScale};
+use self::scale::TimeScale;
+use self::scales::TimeScales;
+pub use self::scales::{HORIZONS_SECONDS, WARM_WINDOWS, predicted_seconds};
 pub use self::state::RestoreError;
+pub use self::step::Step;
 use self::trained::{ActiveModel, estimates};
 use crate::costs::online::OnlineCosts;
 use crate::model::{Model, Runner};
-use crate::types::{
-    Forecast, Outlook, Quantiles, ROLLUP_SECONDS, Target, TemplateCost, Timestamp, Window,
-};
-
-/// How far ahead an agent forecasts, in seconds. Each is rounded up to whole windows.
-pub const HORIZONS_SECONDS: [u32; 7] = [1, 5, 15, 60, 300, 900, 3600];
-
-/// After this many windows the intervals can be trusted.
-pub const WARM_WINDOWS: u32 = 30;
-
-/// Values are capped here, far beyond any real one, so that no product of two overflows.
-const LARGEST: f32 = 1e15;
+use crate::types::{Forecast, Outlook, ROLLUP_SECONDS, Target, TemplateCost, Window};
 
 /// A new model is shown this many past windows, so that it has a full sequence at once.
 const REPLAYED_WINDOWS: usize = 16;
@@ -55,6 +56,7 @@ const UNEXPLAINED_WINDOWS: f64 = 15.0;
 /// Forecasts one service's targets. It reads no clock, so a replay gives what a live run gave.
 pub struct Forecaster {
     learned: Learned,
+    zone: TimeZone,
     trained: Option<ActiveModel>,
     /// The latest windows, with no gap between them.
     recent: VecDeque<Window>,
@@ -63,21 +65,27 @@ pub struct Forecaster {
 /// The part that is saved.
 #[derive(Serialize, Deserialize)]
 struct Learned {
-    windows: TimeScale,
-    rollups: Option<Rollups>,
+    scales: TimeScales<Window>,
     costs: Option<OnlineCosts>,
     unexplained_cpu: Option<f64>,
 }
 
-/// The width of the window that a forecast this far ahead predicts: a window's, or a rollup's.
-pub fn predicted_seconds(window_seconds: u32, horizon_seconds: u32) -> u32 {
-    let is_rolled_up = ROLLUP_SECONDS.is_multiple_of(window_seconds)
-        && horizon_seconds > ROLLUP_SECONDS
-        && HORIZONS_SECONDS.contains(&horizon_seconds);
-    if is_rolled_up {
-        ROLLUP_SECONDS
-    } else {
-        window_seconds
+/// Version 1 had exactly two scales, and each is still saved as it was.
+#[derive(Deserialize)]
+struct LearnedV1 {
+    windows: TimeScale,
+    rollups: Option<(TimeScale, Option<Window>)>,
+    costs: Option<OnlineCosts>,
+    unexplained_cpu: Option<f64>,
+}
+
+impl From<LearnedV1> for Learned {
+    fn from(old: LearnedV1) -> Self {
+        Self {
+            scales: TimeScales::of([(old.windows, None)].into_iter().chain(old.rollups)),
+            costs: old.costs,
+            unexplained_cpu: old.unexplained_cpu,
+        }
     }
 }
 
@@ -88,28 +96,11 @@ impl Forecaster {
 
     /// Forecasts these numbers of windows ahead as well as the usual horizons.
     pub fn with_horizons(window_seconds: u32, steps: &[u32]) -> Self {
-        let extra = steps
-            .iter()
-            .map(|steps| steps.saturating_mul(window_seconds));
-        let horizons = HORIZONS_SECONDS
-            .into_iter()
-            .chain(extra)
-            .filter(|&seconds| seconds > 0);
-        let (near, far): (Vec<u32>, Vec<u32>) = horizons
-            .partition(|&seconds| predicted_seconds(window_seconds, seconds) == window_seconds);
-        let in_steps = |horizons: &[u32], width| {
-            horizons
-                .iter()
-                .map(|seconds| seconds.div_ceil(width))
-                .collect()
-        };
+        let extra = steps.iter().filter(|&&steps| steps > 0);
+        let extra = extra.map(|steps| steps.saturating_mul(window_seconds));
+        let horizons: Vec<u32> = HORIZONS_SECONDS.into_iter().chain(extra).collect();
         Self::starting_with(Learned {
-            windows: TimeScale::new(
-                window_seconds,
-                in_steps(&near, window_seconds),
-                Effort::Full,
-            ),
-            rollups: (!far.is_empty()).then(|| Rollups::new(in_steps(&far, ROLLUP_SECONDS))),
+            scales: TimeScales::new(window_seconds, &horizons, Effort::Full),
             costs: Some(OnlineCosts::default()),
             unexplained_cpu: None,
         })
@@ -117,24 +108,49 @@ impl Forecaster {
 
     /// A short memory, no costs, and up to a minute ahead: cheap enough to run for each backend.
     pub fn light(window_seconds: u32) -> Self {
-        let near = HORIZONS_SECONDS
-            .into_iter()
-            .filter(|&seconds| seconds <= ROLLUP_SECONDS);
-        let steps = near.map(|seconds| seconds.div_ceil(window_seconds));
+        let near = HORIZONS_SECONDS.partition_point(|&seconds| seconds <= ROLLUP_SECONDS);
         Self::starting_with(Learned {
-            windows: TimeScale::new(window_seconds, steps.collect(), Effort::Light),
-            rollups: None,
+            scales: TimeScales::new(window_seconds, &HORIZONS_SECONDS[..near], Effort::Light),
             costs: None,
             unexplained_cpu: None,
         })
     }
 
+    /// The forecaster of a group's total, whose users live in `zone`.
+    pub fn for_group(window_seconds: u32, zone: TimeZone) -> GroupForecaster {
+        GroupForecaster::new(window_seconds, zone)
+    }
+
+    /// Lets daily cycles follow this zone's clocks, and not UTC.
+    pub fn in_zone(self, zone: TimeZone) -> Self {
+        Self { zone, ..self }
+    }
+
     fn starting_with(learned: Learned) -> Self {
         Self {
             learned,
+            zone: TimeZone::UTC,
             trained: None,
             recent: VecDeque::new(),
         }
+    }
+
+    /// All that has been learned online. The trained model is not included.
+    pub fn save(&self) -> Vec<u8> {
+        state::seal(&self.learned)
+    }
+
+    /// Takes up what [`Self::save`] wrote, in this or an earlier release, keeping the model in use.
+    pub fn restore(&mut self, bytes: &[u8]) -> Result<(), RestoreError> {
+        let saved: Learned = match state::unseal(bytes)? {
+            (1, body) => state::decode::<LearnedV1>(body)?.into(),
+            (_, body) => state::decode(body)?,
+        };
+        if !saved.scales.has_settings_of(&self.learned.scales) {
+            return Err(RestoreError::Settings);
+        }
+        self.learned = saved;
+        Ok(())
     }
 
     /// Lets a model's networks join the ensemble from the next window on, in place of the last one's.
@@ -147,14 +163,14 @@ impl Forecaster {
                     .is_some_and(|old| old.version() == model.version()) => {}
             Some(model) => {
                 self.trained = Some(ActiveModel::new(self.caught_up(Runner::new(model))));
-                self.learned.windows.welcome_model();
+                self.learned.scales.windows_mut().welcome_model();
             }
         }
     }
 
     /// Shows a new model the past: the targets' values, and then the latest windows in full.
     fn caught_up(&self, mut runner: Runner) -> Runner {
-        let (scale, replayed) = (&self.learned.windows, self.recent.len());
+        let (scale, replayed) = (self.learned.scales.windows(), self.recent.len());
         if let Some(latest) = scale.latest {
             let before = latest.plus_seconds(-i64::from(scale.seconds) * replayed as i64);
             runner.recall(before, |target| {
@@ -174,7 +190,7 @@ impl Forecaster {
     }
 
     pub fn is_warm(&self) -> bool {
-        self.learned.windows.known >= WARM_WINDOWS
+        self.learned.scales.is_warm()
     }
 
     /// Learns from the next window, and says what follows it. Windows may have gaps between them.
@@ -190,10 +206,10 @@ impl Forecaster {
             .as_ref()
             .and_then(|costs| costs.demand(window));
         let runner = self.trained.as_ref().map(|trained| &trained.runner);
-        self.learned.windows.observe(window, cost, runner);
-        if let Some(rollups) = &mut self.learned.rollups {
-            rollups.observe(window);
-        }
+        self.learned
+            .scales
+            .observe(window, &self.zone, cost, runner);
+        self.skim(window);
         if let Some(costs) = &mut self.learned.costs {
             costs.learn(window);
             self.remember(window);
@@ -202,32 +218,20 @@ impl Forecaster {
         outlook.drift = self
             .trained
             .as_ref()
-            .map(|trained| trained.drift(&self.learned.windows));
-        for target in Target::ALL {
-            self.publish(target, window.start, &mut outlook);
-        }
+            .map(|trained| trained.drift(self.learned.scales.windows()));
+        self.learned.scales.publish(window.start, &mut outlook);
         outlook
     }
 
     /// Learns from a window only as part of its minute, which is far cheaper. That is enough for
     /// one too old to be remembered by itself.
     pub fn skim(&mut self, window: &Window) {
-        if let Some(rollups) = &mut self.learned.rollups {
-            rollups.observe(window);
-        }
+        self.learned.scales.roll_up(window, &self.zone);
     }
 
     /// What each member said for a forecast in the latest outlook.
     pub fn members(&self, forecast: &Forecast) -> Option<&MemberForecasts> {
-        let width = predicted_seconds(self.learned.windows.seconds, forecast.horizon_seconds);
-        let scale = match &self.learned.rollups {
-            Some(rollups) if width == ROLLUP_SECONDS => &rollups.scale,
-            _ => &self.learned.windows,
-        };
-        let mut lanes = scale.lanes(forecast.target);
-        let (_, combined) =
-            lanes.find(|(lane, _)| lane.steps == forecast.horizon_seconds / width)?;
-        Some(&combined.members)
+        self.learned.scales.members(forecast)
     }
 
     fn remember(&mut self, window: &Window) {
@@ -293,41 +297,5 @@ impl Forecaster {
         costs.truncate(COSTLIEST);
         costs.shrink_to_fit();
         costs
-    }
-
-    fn publish(&self, target: Target, now: Timestamp, outlook: &mut Outlook) {
-        let rollups = self
-            .learned
-            .rollups
-            .as_ref()
-            .and_then(|rollups| rollups.current(now));
-        let scales = [&self.learned.windows].into_iter().chain(rollups);
-        let lanes = scales.flat_map(|scale| scale.lanes(target).map(move |lane| (scale, lane)));
-        let mut lanes: Vec<_> = lanes
-            .map(|(scale, lane)| (lane.0.steps.saturating_mul(scale.seconds), scale, lane))
-            .collect();
-        lanes.sort_by_key(|&(horizon_seconds, ..)| horizon_seconds);
-        // Capacity may have shrunk since the last rollup.
-        let ceiling = f64::from(self.learned.windows.ceiling(target));
-        // Whatever may come soon may also come within a longer time.
-        let mut peak = 0.0f64;
-        for (horizon_seconds, scale, (lane, combined)) in lanes {
-            peak = peak.max(combined.peak()).min(ceiling);
-            let Quantiles { p10, p50, p90 } = combined.quantiles();
-            let [p10, p50, p90] = [p10, p50, p90].map(|value| value.min(ceiling));
-            outlook.forecasts.push(Forecast {
-                target,
-                horizon_seconds,
-                at: scale
-                    .latest
-                    .unwrap_or(now)
-                    .plus_seconds(horizon_seconds.into()),
-                quantiles: Quantiles { p10, p50, p90 },
-                peak: (target == Target::Cpu).then_some(peak),
-            });
-            outlook
-                .scores
-                .extend(lane.tally.score(target, horizon_seconds));
-        }
     }
 }

@@ -1,21 +1,27 @@
 //! One time scale: a track for each target, kept in step with the clock.
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::LARGEST;
+use super::budget::Effort;
 use super::ensemble::Combined;
+use super::step::{LARGEST, Step, bounded};
 use super::track::{Lane, Observation, Track};
-use crate::forecast::online::{MemoryBudget, Reading};
 use crate::model::Runner;
-use crate::types::{ByTarget, Target, Timestamp, Window};
+use crate::types::{ByTarget, Target, Timestamp};
 
 /// After a longer gap than this, in steps, the levels are stale and must warm up again.
 const STALE_STEPS: u64 = 900;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Effort {
-    Light,
-    Full,
+/// How much a step is made of.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Attention {
+    /// It joins the history and the levels, which is a hundred times cheaper than all the rest.
+    Remember,
+    /// It is also searched for analogues and periods.
+    Study,
+    /// A forecast is also made from it, and learned from when its outcome comes.
+    Forecast,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,14 +58,26 @@ impl TimeScale {
         (self.seconds, &self.horizons, self.effort)
     }
 
+    /// The length of the longest history.
+    pub fn remembered_steps(&self) -> u32 {
+        self.effort.budget(Target::Cpu, self.seconds).history as u32
+    }
+
     pub fn welcome_model(&mut self) {
         self.tracks_mut().for_each(Track::welcome_model);
     }
 
-    /// `cost` is the CPU that the window's requests should need.
-    pub fn observe(&mut self, window: &Window, cost: Option<f64>, runner: Option<&Runner>) {
-        self.advance_to(window.start);
-        let readings = ByTarget::from_fn(|target| reading(window, target));
+    /// `cost` is the CPU that the step's requests should need.
+    pub fn observe(
+        &mut self,
+        step: &impl Step,
+        zone: &TimeZone,
+        attention: Attention,
+        cost: Option<f64>,
+        runner: Option<&Runner>,
+    ) {
+        self.advance_to(step.start(), zone);
+        let readings = ByTarget::from_fn(|target| step.reading(target));
         if readings.present().next().is_some() {
             let fresh = std::mem::take(&mut self.blank_steps) <= STALE_STEPS;
             self.known = if fresh {
@@ -72,8 +90,8 @@ impl TimeScale {
         }
         for target in Target::ALL {
             if self.tracks[target].is_none() && readings[target].is_some() {
-                self.tracks[target] =
-                    Some(Track::new(self.seconds, &self.horizons, self.size(target)));
+                let budget = self.effort.budget(target, self.seconds);
+                self.tracks[target] = Some(Track::new(self.seconds, &self.horizons, budget));
             }
             let Some(track) = &mut self.tracks[target] else {
                 continue;
@@ -89,12 +107,27 @@ impl TimeScale {
                     readings[other].map(|other| other.value),
                     cost.and_then(bounded),
                 ],
-                ceiling: ceiling(window, target),
+                ceiling: match target {
+                    Target::Cpu => step.cpu_ceiling(),
+                    Target::ErrorRate => Some(1.0),
+                    _ => None,
+                },
             };
-            track.observe(seen, |network, steps| {
-                runner?.predict(network, target, steps)
-            });
+            track.observe(seen, attention >= Attention::Study);
+            if attention == Attention::Forecast {
+                track.forecast(|network, steps| runner?.predict(network, target, steps));
+            }
         }
+    }
+
+    /// Forgets the values, but not which members have done well.
+    pub fn forget_past(&mut self) {
+        for (target, track) in self.tracks.iter_mut() {
+            if let Some(track) = track {
+                track.forget_past(self.seconds, self.effort.budget(target, self.seconds));
+            }
+        }
+        (self.latest, self.known, self.blank_steps) = (None, 0, 0);
     }
 
     /// A target's horizons that have a forecast now, nearest first.
@@ -122,64 +155,23 @@ impl TimeScale {
     }
 
     /// A step forward of the clock is a gap. After a step back the series simply goes on.
-    fn advance_to(&mut self, start: Timestamp) {
+    fn advance_to(&mut self, start: Timestamp, zone: &TimeZone) {
         let Some(latest) = self.latest.replace(start) else {
             return;
         };
         let steps = (start.seconds_since(latest) / f64::from(self.seconds)).round() as u64;
         match steps.checked_sub(1) {
             None => self.tracks_mut().for_each(Track::forget_pending),
+            Some(0) => {}
             Some(skipped) => {
                 self.blank_steps = self.blank_steps.saturating_add(skipped);
                 self.tracks_mut().for_each(|track| track.skip(skipped));
             }
         }
-    }
-
-    /// CPU and request rate are what controllers act on, so they get most of the memory.
-    fn size(&self, target: Target) -> MemoryBudget {
-        let week = 7 * 86_400 / self.seconds as usize;
-        let (history, reach, examples) = match (self.effort, target) {
-            (Effort::Light, _) => (64, 64, 0),
-            (_, Target::Cpu) => (20_480, 2_048, 2_048),
-            (_, Target::Requests) => (20_480, 2_048, 1_024),
-            _ if week < 10_240 => (10_240, 512, 0),
-            _ => (2_048, 512, 0),
-        };
-        MemoryBudget {
-            history,
-            reach,
-            // An error rate is mostly zero, which leaves a regression little but outliers to fit.
-            has_regression: self.effort == Effort::Full && target != Target::ErrorRate,
-            examples,
+        let moved = (start.offset_in(zone) - latest.offset_in(zone)) / i64::from(self.seconds);
+        if moved != 0 && self.remembered_steps() > 86_400 / self.seconds {
+            self.tracks_mut()
+                .for_each(|track| track.online.move_clock(moved));
         }
-    }
-}
-
-/// A value that is not a number is missing.
-fn bounded(value: f64) -> Option<f32> {
-    value
-        .is_finite()
-        .then(|| (value as f32).clamp(0.0, LARGEST))
-}
-
-pub fn reading(window: &Window, target: Target) -> Option<Reading> {
-    let value = bounded(window.value(target)?)?;
-    let peak = window
-        .cpu
-        .filter(|_| target == Target::Cpu)
-        .and_then(|cpu| bounded(cpu.peak.into()));
-    let peak = peak.map_or(value, |peak| peak.max(value));
-    Some(Reading { value, peak })
-}
-
-fn ceiling(window: &Window, target: Target) -> Option<f32> {
-    match target {
-        Target::Cpu => window
-            .cpu
-            .filter(|cpu| cpu.capacity > 0.0)
-            .map(|cpu| cpu.capacity.min(LARGEST)),
-        Target::ErrorRate => Some(1.0),
-        _ => None,
     }
 }

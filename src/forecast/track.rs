@@ -65,7 +65,7 @@ impl Track {
             lanes: horizons.iter().map(lane).collect(),
             step: 0,
             missing_steps: 0,
-            ceiling: super::LARGEST,
+            ceiling: super::step::LARGEST,
             regret: 0.0,
         }
     }
@@ -89,18 +89,26 @@ impl Track {
         self.lanes.iter_mut().for_each(|lane| lane.pending.clear());
     }
 
-    /// Learns from a step and forecasts from it. The first observation must have a reading.
-    pub fn observe(
-        &mut self,
-        seen: Observation,
-        trained: impl Fn(Network, u32) -> Option<Quantiles>,
-    ) {
+    /// Forgets the values, and so has no forecast until the next one.
+    pub fn forget_past(&mut self, step_seconds: u32, budget: MemoryBudget) {
+        self.online.forget_past(step_seconds, budget);
+        self.forget_pending();
+        self.lanes.iter_mut().for_each(|lane| lane.latest = None);
+        (self.missing_steps, self.regret) = (u64::MAX, 0.0);
+    }
+
+    /// Learns from a step. The first observation must have a reading. Unless it `is_searched`, the
+    /// analogues and periods do not see it.
+    pub fn observe(&mut self, seen: Observation, is_searched: bool) {
         self.ceiling = seen.ceiling.unwrap_or(self.ceiling);
         match seen.reading {
             Some(reading) => {
                 self.step = self.step.saturating_add(1);
                 self.missing_steps = 0;
                 self.online.observe(reading, seen.drivers);
+                if is_searched {
+                    self.online.search();
+                }
             }
             None => self.skip(1),
         }
@@ -114,7 +122,10 @@ impl Track {
             }
             Some((at, case, outcome))
         }));
+    }
 
+    /// Forecasts from the step that was observed last.
+    pub fn forecast(&mut self, trained: impl Fn(Network, u32) -> Option<Quantiles>) {
         if self.missing_steps > PATIENCE_STEPS {
             return self.lanes.iter_mut().for_each(|lane| lane.latest = None);
         }

@@ -39,6 +39,12 @@ impl Timestamp {
         Self::from_seconds(seconds - seconds.rem_euclid(width_seconds as i64))
     }
 
+    /// How many seconds a zone's clocks are ahead of UTC at this instant.
+    pub fn offset_in(self, zone: &jiff::tz::TimeZone) -> i64 {
+        let time = jiff::Timestamp::from_microsecond(self.0);
+        time.map_or(0, |time| zone.to_offset(time).seconds().into())
+    }
+
     pub const fn plus_seconds(self, seconds: i64) -> Self {
         Self(self.0.saturating_add(Self::from_seconds(seconds).0))
     }

@@ -130,6 +130,20 @@ impl Window {
         ByTarget::from_fn(|target| self.value(target))
     }
 
+    /// The window with its templates counted as one, which is far cheaper to merge.
+    pub fn totals(&self) -> Self {
+        let all = TemplateCount {
+            template: Template::new(""),
+            served: self.requests().try_into().unwrap_or(u32::MAX),
+            rejected: 0,
+        };
+        Self {
+            templates: vec![all],
+            latency: self.latency.clone(),
+            ..*self
+        }
+    }
+
     /// Adds a window that lies within this one.
     pub fn merge(&mut self, other: &Self) {
         let logged_seconds = self.logged_seconds.saturating_add(other.logged_seconds);

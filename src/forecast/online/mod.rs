@@ -113,6 +113,19 @@ struct Horizon {
     regression_error: f32,
 }
 
+impl Past {
+    fn new(step_seconds: u32, size: MemoryBudget) -> Self {
+        Self {
+            step: 0,
+            history: RecentValues::new(size.history),
+            smoothers: Smoothers::default(),
+            periods: Periods::new(step_seconds, size.reach),
+            states: Analogues::new(size.reach, 0.4, 40),
+            patterns: Analogues::new(size.reach, 0.05, 16),
+        }
+    }
+}
+
 impl OnlineForecasters {
     /// `horizons` are in steps, ascending.
     pub fn new(step_seconds: u32, horizons: &[u32], size: MemoryBudget) -> Self {
@@ -124,14 +137,7 @@ impl OnlineForecasters {
             regression_error: 0.0,
         };
         Self {
-            past: Past {
-                step: 0,
-                history: RecentValues::new(size.history),
-                smoothers: Smoothers::default(),
-                periods: Periods::new(step_seconds, size.reach),
-                states: Analogues::new(size.reach, 0.4, 40),
-                patterns: Analogues::new(size.reach, 0.05, 16),
-            },
+            past: Past::new(step_seconds, size),
             horizons: horizons.iter().map(horizon).collect(),
             gate: (size.examples > 0).then(|| GatingNetwork::new(size.examples)),
         }
@@ -142,6 +148,11 @@ impl OnlineForecasters {
         past.step = past.step.wrapping_add(1);
         past.history.push(reading.value);
         past.smoothers.observe(reading.value, reading.peak, drivers);
+    }
+
+    /// Lets the periods and analogues see the latest value.
+    pub fn search(&mut self) {
+        let past = &mut self.past;
         past.periods.observe(&past.history, &past.smoothers);
         past.states.observe(&past.history);
         past.patterns.observe(&past.history);
@@ -157,6 +168,19 @@ impl OnlineForecasters {
     pub fn skip(&mut self, steps: u64) {
         self.past.step = self.past.step.wrapping_add(steps);
         self.past.history.repeat(steps);
+    }
+
+    /// Follows the users' clock when summer time moves it by this many steps.
+    pub fn move_clock(&mut self, steps: i64) {
+        self.past.step = self.past.step.wrapping_add_signed(steps);
+        match u64::try_from(steps) {
+            Ok(skipped) => self.past.history.repeat(skipped),
+            Err(_) => self.past.history.rewind(steps.unsigned_abs() as usize),
+        }
+    }
+
+    pub fn forget_past(&mut self, step_seconds: u32, size: MemoryBudget) {
+        self.past = Past::new(step_seconds, size);
     }
 
     /// Learns from cases whose outcome is now known, each with the index of its horizon.

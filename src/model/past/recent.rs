@@ -31,6 +31,12 @@ impl RecentValues {
         }
     }
 
+    /// Drops the latest values, but never the only one.
+    pub fn rewind(&mut self, steps: usize) {
+        let kept = self.values.len().saturating_sub(steps);
+        self.values.truncate(kept.max(1));
+    }
+
     pub fn len(&self) -> usize {
         self.values.len().min(self.limit)
     }

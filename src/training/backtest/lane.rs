@@ -8,7 +8,9 @@ use super::BacktestPlan;
 use super::results::{Candidate, Outcome, ScoreRow, Sums};
 use super::truth::Truth;
 use crate::forecast::online::Reading;
-use crate::forecast::{Combined, Ensemble, Forecaster, Member, MemberForecasts, predicted_seconds};
+use crate::forecast::{
+    Combined, DayForecaster, Ensemble, Forecaster, Member, MemberForecasts, predicted_seconds,
+};
 use crate::model::Network;
 use crate::stats::quantile;
 use crate::types::{Outlook, Quantiles, Target, Timestamp};
@@ -82,6 +84,7 @@ impl<'a> HorizonScorer<'a> {
     pub fn score(
         &mut self,
         forecaster: &Forecaster,
+        days: &DayForecaster,
         outlook: &Outlook,
         now: Timestamp,
         record: &mut dyn FnMut(&Outcome) -> Result<()>,
@@ -90,6 +93,7 @@ impl<'a> HorizonScorer<'a> {
         let claims = match self.steps {
             _ if is_early && self.shadows.is_empty() => None,
             0 => self.estimates(forecaster, outlook, now),
+            _ if self.plan.is_days_ahead(self.target, self.steps) => self.days_ahead(days, now),
             _ => self.forecasts(forecaster, outlook),
         };
         let Some(Claims {
@@ -177,6 +181,16 @@ impl<'a> HorizonScorer<'a> {
             at: now,
             outcome: self.truth.outcome(now, now)?,
             votes,
+            peak_missed: None,
+        })
+    }
+
+    fn days_ahead(&self, days: &DayForecaster, now: Timestamp) -> Option<Claims> {
+        let at = now.plus_seconds(self.seconds.into());
+        Some(Claims {
+            at,
+            outcome: self.truth.outcome(now, at)?,
+            votes: vec![(Candidate::Ensemble, days.forecast(self.target, at)?)],
             peak_missed: None,
         })
     }

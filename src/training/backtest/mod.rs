@@ -18,14 +18,15 @@ pub use self::plan::BacktestPlan;
 pub use self::results::{Candidate, Outcome, ScoreRow, mean_coverage, mean_ratio};
 use self::truth::Truth;
 use super::{MIN_WINDOWS, NodeHistory, TrainOptions, train};
-use crate::forecast::{Forecaster, roll_up};
+use crate::forecast::{DayForecaster, Forecaster};
 use crate::model::Model;
-use crate::types::{ByTarget, Target, Window};
+use crate::types::{ByTarget, ROLLUP_SECONDS, Target, Total, Window};
 
 /// A forecaster remembers fewer windows than this, so earlier ones count only in their minutes.
 const LEAD_IN_WINDOWS: usize = 25_000;
 
-/// The model that joins the ensemble for the test part; `None` if there is too little to train on.
+/// The model that joins the ensemble for the test part; `None` if there is too little to train on,
+/// or no horizon that it could take part in.
 pub fn fit(
     windows: &[Window],
     plan: &BacktestPlan,
@@ -36,7 +37,7 @@ pub fn fit(
         .iter()
         .filter(|window| window.is_known());
     let windows: Vec<Window> = known.cloned().collect();
-    if windows.len() < MIN_WINDOWS {
+    if windows.len() < MIN_WINDOWS || !plan.uses_networks() {
         return Ok(None);
     }
     let options = TrainOptions {
@@ -62,7 +63,7 @@ pub fn replay(
     let truths = |windows: &[Window]| ByTarget::from_fn(|target| Truth::new(windows, target));
     let has_rollups = plan.horizons.iter().any(|&steps| plan.is_rolled_up(steps));
     let rollups = if has_rollups {
-        roll_up(windows)
+        Window::roll_up(windows, ROLLUP_SECONDS)
     } else {
         Vec::new()
     };
@@ -79,10 +80,24 @@ pub fn replay(
         }
     }
 
-    let mut forecaster = Forecaster::with_horizons(plan.window_seconds, &plan.horizons);
+    let is_near = |&steps: &u32| {
+        let is_known = |target| windows.iter().any(|window| window.value(target).is_some());
+        let mut targets = Target::ALL.into_iter();
+        targets.any(|target| !plan.is_days_ahead(target, steps) && is_known(target))
+    };
+    let near: Vec<u32> = plan.horizons.iter().copied().filter(is_near).collect();
+    let mut forecaster =
+        Forecaster::with_horizons(plan.window_seconds, &near).in_zone(plan.zone.clone());
+    let mut days = DayForecaster::new(plan.window_seconds, plan.zone.clone());
+    let has_days = days.step_seconds() == plan.window_seconds;
     let first = plan.model_from.saturating_sub(LEAD_IN_WINDOWS);
     let (distant, replayed) = windows.split_at(first);
-    distant.iter().for_each(|window| forecaster.skim(window));
+    for window in distant {
+        forecaster.skim(window);
+        if has_days {
+            days.observe(&Total::of(window));
+        }
+    }
     for (index, window) in (first..).zip(replayed) {
         // It arrives while the last window that it learned from is still the present.
         if index + 1 == plan.model_from {
@@ -90,8 +105,11 @@ pub fn replay(
             lanes.iter_mut().for_each(HorizonScorer::welcome_model);
         }
         let outlook = forecaster.observe(window);
+        if has_days {
+            days.observe(&Total::of(window));
+        }
         for lane in &mut lanes {
-            lane.score(&forecaster, &outlook, window.start, record)?;
+            lane.score(&forecaster, &days, &outlook, window.start, record)?;
         }
         if index.is_multiple_of(256) {
             progress((index - first) as f64 / replayed.len() as f64);

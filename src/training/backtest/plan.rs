@@ -1,11 +1,12 @@
 //! What is scored, and where the test part begins.
 
 use anyhow::{Result, ensure};
+use jiff::tz::TimeZone;
 
-use crate::forecast::{HORIZONS_SECONDS, predicted_seconds};
+use crate::forecast::{DAY_TARGETS, DayForecaster, HORIZONS_SECONDS, predicted_seconds};
 use crate::model::features::MAX_HORIZONS;
 use crate::training::default_horizons;
-use crate::types::{Timestamp, Window};
+use crate::types::{Target, Timestamp, Window};
 
 /// A horizon is scored unasked only if both parts are this many times as long.
 const LEAST_SPANS: usize = 5;
@@ -23,6 +24,8 @@ pub struct BacktestPlan {
     pub model_from: usize,
     /// Whether each member is scored too, and the ensemble without it.
     pub members: bool,
+    /// Whose clock the daily cycles follow.
+    pub zone: TimeZone,
 }
 
 impl BacktestPlan {
@@ -58,6 +61,7 @@ impl BacktestPlan {
             test_start: windows[split].start,
             model_from: split,
             members,
+            zone: TimeZone::UTC,
         };
         let reach = plan.trained_horizons().into_iter().max().unwrap_or(0);
         plan.model_from -= reach.saturating_sub(1) as usize;
@@ -69,13 +73,25 @@ impl BacktestPlan {
         predicted_seconds(self.window_seconds, steps * self.window_seconds) != self.window_seconds
     }
 
+    /// Whether this is forecast as a group's days are, which no network or member has a part in.
+    pub fn is_days_ahead(&self, target: Target, steps: u32) -> bool {
+        let seconds = self.window_seconds;
+        DayForecaster::step_for(seconds) == seconds
+            && DAY_TARGETS.contains(&target)
+            && steps * seconds >= HORIZONS_SECONDS[HORIZONS_SECONDS.len() - 1]
+    }
+
+    /// Whether a trained model could change any score.
+    pub fn uses_networks(&self) -> bool {
+        !self.is_days_ahead(Target::Cpu, self.horizons[0])
+    }
+
     /// Never empty, which would mean the default ones.
     pub(super) fn trained_horizons(&self) -> Vec<u32> {
-        let near = self
-            .horizons
-            .iter()
-            .copied()
-            .filter(|&steps| !self.is_rolled_up(steps));
+        let near =
+            self.horizons.iter().copied().filter(|&steps| {
+                !self.is_rolled_up(steps) && !self.is_days_ahead(Target::Cpu, steps)
+            });
         [0].into_iter().chain(near).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! What really happened. Only the scoring reads this.
 
+use crate::forecast::Step;
 use crate::forecast::online::Reading;
-use crate::forecast::reading;
 use crate::types::{Target, Timestamp, Window};
 
 /// One target's known values on one time scale, by their window's start.
@@ -9,7 +9,7 @@ pub struct Truth(Vec<(Timestamp, Reading)>);
 
 impl Truth {
     pub fn new(windows: &[Window], target: Target) -> Self {
-        let known = |window: &Window| Some((window.start, reading(window, target)?));
+        let known = |window: &Window| Some((window.start, window.reading(target)?));
         Self(windows.iter().filter_map(known).collect())
     }
 

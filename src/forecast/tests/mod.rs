@@ -1,14 +1,11 @@
+mod groups;
+
 use fastrand::Rng;
 use proptest::prelude::*;
 
 use super::*;
 use crate::training::{NodeHistory, TrainOptions, train};
-use crate::types::{Cpu, Template, TemplateCount};
-
-const FIXTURE: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/tests/fixtures/forecaster-v1.zst"
-);
+use crate::types::{Cpu, Template, TemplateCount, Timestamp};
 
 fn cpu_window(step: i64, seconds: u32, used: f32, capacity: f32) -> Window {
     let start = Timestamp::from_seconds(step * i64::from(seconds));
@@ -163,24 +160,41 @@ fn a_gap_keeps_the_phase_and_a_long_one_ends_the_forecasts() {
     assert!(!forecaster.is_warm());
 }
 
-/// `TAILCAST_WRITE_FIXTURE=1` writes the file anew, for a new version.
+fn fixture(version: u8) -> String {
+    let root = env!("CARGO_MANIFEST_DIR");
+    format!("{root}/tests/fixtures/forecaster-v{version}.zst")
+}
+
+/// `TAILCAST_WRITE_FIXTURE=1` writes the file of the present version anew.
 #[test]
-fn saved_state_spares_a_restart_the_learning() {
+fn saved_state_of_any_version_spares_a_restart_the_learning() {
     let mut first = Forecaster::new(300);
     run(&mut first, &scheduled(300, 0..400));
     if std::env::var_os("TAILCAST_WRITE_FIXTURE").is_some() {
-        std::fs::write(FIXTURE, zstd::encode_all(&first.save()[..], 19).unwrap()).unwrap();
+        let packed = zstd::encode_all(&first.save()[..], 19).unwrap();
+        std::fs::write(fixture(state::VERSION), packed).unwrap();
     }
-    let fixture = zstd::decode_all(std::fs::File::open(FIXTURE).unwrap()).unwrap();
+    let read = |version| zstd::decode_all(std::fs::File::open(fixture(version)).unwrap()).unwrap();
     let later = scheduled(300, 402..440);
     let afresh = error(&run(&mut Forecaster::new(300), &later));
-    for saved in [first.save(), fixture] {
+    for saved in (1..=state::VERSION).map(read).chain([first.save()]) {
         let mut restarted = Forecaster::new(300);
         restarted.restore(&saved).unwrap();
-        assert!(restarted.is_warm() && restarted.save() == saved);
+        assert!(restarted.is_warm());
         let restored = error(&run(&mut restarted, &later));
         assert!(restored < 0.7 * afresh, "{restored} against {afresh}");
     }
+}
+
+#[test]
+fn state_with_other_horizons_on_any_scale_is_refused() {
+    let saved = Forecaster::new(1).save();
+    let without_an_hour = &HORIZONS_SECONDS[..6];
+    let mut other = Forecaster::new(1);
+    other.learned.scales = TimeScales::new(1, without_an_hour, Effort::Full);
+    assert_eq!(other.restore(&saved), Err(RestoreError::Settings));
+    other.learned.scales = TimeScales::new(1, &HORIZONS_SECONDS[..4], Effort::Full);
+    assert_eq!(other.restore(&saved), Err(RestoreError::Settings));
 }
 
 #[test]
