@@ -6,8 +6,7 @@ use futures_util::future::{OptionFuture, try_join};
 use crate::config::Endpoints;
 use crate::metrics::Metrics;
 use crate::publish::Hub;
-use crate::rpc::listener::Listener;
-use crate::rpc::tls::Audience;
+use crate::rpc::listener::{Audience, Listener};
 use crate::rpc::{Address, server};
 use crate::web::Server;
 
@@ -41,7 +40,7 @@ impl Listeners {
             Listener::bind(
                 address,
                 tls.filter(|_| !address.is_local()),
-                Audience::CertifiedGrpc,
+                Audience::Subscribers,
             )
             .await
         });

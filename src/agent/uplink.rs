@@ -14,7 +14,7 @@ use super::metrics::AgentMetrics;
 use super::models::ModelFiles;
 use crate::daemon::{self, LogOnce};
 use crate::publish::{Filter, Hub};
-use crate::rpc::client::{Backoff, Remote, refusal};
+use crate::rpc::client::{Backoff, Remote, status_error};
 use crate::rpc::proto;
 use crate::rpc::proto::fleet_client::FleetClient;
 use crate::rpc::proto::report_request::Message;
@@ -90,7 +90,9 @@ impl Uplink {
         let requests = messages.map(|message| proto::ReportRequest {
             message: Some(message),
         });
-        let assignments = in_time(client.report(requests)).await.map_err(refusal)?;
+        let assignments = in_time(client.report(requests))
+            .await
+            .map_err(status_error)?;
         Ok((client, assignments))
     }
 
@@ -123,9 +125,11 @@ impl Uplink {
                     );
                 }
                 // A spool that was started afresh has a new instance, which needs a new hello.
-                Err(status) if status.code() == Code::AlreadyExists => return Err(refusal(status)),
+                Err(status) if status.code() == Code::AlreadyExists => {
+                    return Err(status_error(status));
+                }
                 Err(status) => {
-                    let message = format!("history stays in the spool: {}", refusal(status));
+                    let message = format!("history stays in the spool: {}", status_error(status));
                     refusals += 1;
                     if refusals >= REFUSALS_BEFORE_FAILOVER && self.remote.addresses.len() > 1 {
                         bail!(message);
@@ -182,7 +186,7 @@ async fn follow_assignments(
     loop {
         tokio::select! {
             assignment = assignments.message() => {
-                let assignment = assignment.map_err(refusal)?.context("it ended the connection")?;
+                let assignment = assignment.map_err(status_error)?.context("it ended the connection")?;
                 models.assign(assignment).await;
             }
             () = backoff.wait(), if models.wanted().is_some() => {}
@@ -207,10 +211,10 @@ async fn fetch(client: &mut Client, request: proto::FetchModelRequest) -> Result
     let mut chunks = client
         .fetch_model(request)
         .await
-        .map_err(refusal)?
+        .map_err(status_error)?
         .into_inner();
     let mut file = Vec::new();
-    while let Some(chunk) = chunks.message().await.map_err(refusal)? {
+    while let Some(chunk) = chunks.message().await.map_err(status_error)? {
         file.extend(chunk.data);
         anyhow::ensure!(
             file.len() <= crate::model::MAX_MODEL_BYTES,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::fleet::Fleet;
@@ -14,23 +13,21 @@ use super::groups::{self, first_seconds, live_error};
 use super::refusals::unavailable;
 use crate::daemon;
 use crate::publish::Filter;
+use crate::rpc::access::Peer;
 use crate::rpc::history::choose_group;
 use crate::rpc::proto::{self, history_server, models_server};
 use crate::rpc::server::Replies;
-use crate::rpc::tls::Peer;
+use crate::rpc::turns::ReadTurns;
 use crate::store::{Resolution, SeriesName};
 use crate::types::{Prediction, State, Timestamp};
 
-/// Each holds the compressed history of one series in memory.
-const MAX_READS: usize = 8;
-
 pub struct HistoryService {
     fleet: Arc<Fleet>,
-    reads: Arc<Semaphore>,
+    reads: ReadTurns,
 }
 
 pub fn history_service(fleet: Arc<Fleet>) -> history_server::HistoryServer<HistoryService> {
-    let reads = Arc::new(Semaphore::new(MAX_READS));
+    let reads = ReadTurns::default();
     history_server::HistoryServer::new(HistoryService { fleet, reads })
 }
 
@@ -43,12 +40,16 @@ impl history_server::History for HistoryService {
         &self,
         request: Request<proto::ListSeriesRequest>,
     ) -> tonic::Result<Response<Self::ListSeriesStream>> {
-        Peer::calling(&request)?.may_read()?;
+        let peer = Peer::calling(&request)?.clone();
+        peer.may_list()?;
         let proto::ListSeriesRequest {
             nodes,
             services,
             groups,
         } = request.into_inner();
+        groups
+            .iter()
+            .try_for_each(|group| peer.may_read_group(group))?;
         let listed = |names: &[String], name: &String| names.is_empty() || names.contains(name);
         let mut all = self.fleet.store.series(None).await.map_err(unavailable)?;
         all.retain(|series| {
@@ -57,7 +58,10 @@ impl history_server::History for HistoryService {
                 node,
                 service,
             } = &series.name;
-            listed(&groups, group) && listed(&nodes, node) && listed(&services, service)
+            peer.covers(group)
+                && listed(&groups, group)
+                && listed(&nodes, node)
+                && listed(&services, service)
         });
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Response::new(Box::pin(
@@ -69,7 +73,7 @@ impl history_server::History for HistoryService {
         &self,
         request: Request<proto::ReadSeriesRequest>,
     ) -> tonic::Result<Response<Self::ReadSeriesStream>> {
-        Peer::calling(&request)?.may_read()?;
+        Peer::calling(&request)?.may_read_group(&request.get_ref().group)?;
         let proto::ReadSeriesRequest {
             group,
             node,
@@ -78,11 +82,7 @@ impl history_server::History for HistoryService {
             until,
             minutes,
         } = request.into_inner();
-        let turn = self.reads.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!(
-                "history is being read {MAX_READS} times already; try again"
-            ))
-        })?;
+        let turn = self.reads.take().await?;
         let range =
             from.map_or(Timestamp::MIN, Into::into)..until.map_or(Timestamp::MAX, Into::into);
         let resolution = if minutes {
@@ -103,11 +103,8 @@ impl history_server::History for HistoryService {
                 range,
             )
             .await;
-        let blocks = stream::iter(blocks.map_err(unavailable)?).map(move |block| {
-            let _held_until_the_stream_ends = &turn;
-            Ok(block.into())
-        });
-        Ok(Response::new(Box::pin(blocks)))
+        let blocks = blocks.map_err(unavailable)?.into_iter();
+        Ok(Response::new(turn.stream(blocks.map(Into::into))))
     }
 }
 
@@ -120,10 +117,18 @@ pub fn models_service(fleet: Arc<Fleet>) -> models_server::ModelsServer<ModelsSe
 type Reply = tonic::Result<Response<proto::GroupModels>>;
 
 impl ModelsService {
-    async fn operate(&self, group: &str, change: impl Fn(&mut Group) -> Result<()>) -> Reply {
+    /// A call that names no group is for the only one that the caller's certificate covers.
+    async fn operate(
+        &self,
+        peer: &Peer,
+        group: &str,
+        change: impl Fn(&mut Group) -> Result<()>,
+    ) -> Reply {
         let refused = |error: anyhow::Error| Status::failed_precondition(format!("{error:#}"));
-        let all = describe(&self.0).await.map_err(unavailable)?;
         let wanted = Some(group).filter(|group| !group.is_empty());
+        wanted.map_or(Ok(()), |group| peer.may_operate_group(group))?;
+        let mut all = describe(&self.0).await.map_err(unavailable)?;
+        all.retain(|group| peer.covers(&group.group));
         let name = choose_group(all.iter().map(|group| &*group.group), wanted).map_err(refused)?;
         groups::amend(&self.0, name, change)
             .await
@@ -145,31 +150,37 @@ impl models_server::Models for ModelsService {
         &self,
         request: Request<proto::ListModelsRequest>,
     ) -> tonic::Result<Response<proto::ListModelsReply>> {
-        Peer::calling(&request)?.may_read()?;
-        let groups = describe(&self.0).await.map_err(unavailable)?;
+        let peer = Peer::calling(&request)?;
+        peer.may_list()?;
+        let mut groups = describe(&self.0).await.map_err(unavailable)?;
+        groups.retain(|group| peer.covers(&group.group));
+        // Problems name the nodes and groups of the whole fleet.
+        let problems = peer.may_read().map(|()| self.0.problems.current());
         Ok(Response::new(proto::ListModelsReply {
             groups,
-            problems: self.0.problems.current(),
+            problems: problems.unwrap_or_default(),
         }))
     }
 
     async fn retrain(&self, request: Request<proto::RetrainRequest>) -> Reply {
-        Peer::calling(&request)?.may_operate()?;
+        let peer = Peer::calling(&request)?;
+        peer.may_operate_some_group()?;
         if !self.0.trains() {
             return Err(Status::failed_precondition(
                 "aggregator.training.enabled is false",
             ));
         }
-        self.operate(&request.get_ref().group, |group| {
+        self.operate(peer, &request.get_ref().group, |group| {
             group.request_training("an operator asked for it")
         })
         .await
     }
 
     async fn pin(&self, request: Request<proto::PinRequest>) -> Reply {
-        Peer::calling(&request)?.may_operate()?;
+        let peer = Peer::calling(&request)?;
+        peer.may_operate_some_group()?;
         let proto::PinRequest { group, version } = request.get_ref();
-        self.operate(group, |group| {
+        self.operate(peer, group, |group| {
             group.is_pinned = false;
             if version.is_empty() {
                 Ok(())
@@ -181,7 +192,8 @@ impl models_server::Models for ModelsService {
     }
 
     async fn rollback(&self, request: Request<proto::RollbackRequest>) -> Reply {
-        Peer::calling(&request)?.may_operate()?;
+        let peer = Peer::calling(&request)?;
+        peer.may_operate_some_group()?;
         let roll_back = |group: &mut Group| {
             group.roll_back(
                 "an operator asked for it",
@@ -189,7 +201,8 @@ impl models_server::Models for ModelsService {
                 daemon::now(),
             )
         };
-        self.operate(&request.get_ref().group, roll_back).await
+        self.operate(peer, &request.get_ref().group, roll_back)
+            .await
     }
 }
 

@@ -13,9 +13,9 @@ use tonic::{Request, Response, Status, Streaming};
 use super::fleet::Fleet;
 use super::refusals::{check_names, note_refusal, unavailable};
 use super::{groups, ingest, live};
+use crate::rpc::access::Peer;
 use crate::rpc::proto::{self, fleet_server};
 use crate::rpc::server::Replies;
-use crate::rpc::tls::Peer;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
@@ -78,7 +78,7 @@ impl fleet_server::Fleet for Agents {
         &self,
         request: Request<proto::FetchModelRequest>,
     ) -> tonic::Result<Response<Self::FetchModelStream>> {
-        Peer::calling(&request)?.may_report()?;
+        Peer::calling(&request)?.may_report_in(&request.get_ref().group)?;
         let file = self.model(request.into_inner()).await?;
         let turn = self.downloads.clone().acquire_owned().await;
         let pace = self.pace.clone();

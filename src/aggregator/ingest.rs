@@ -8,14 +8,14 @@ use super::fleet::Fleet;
 use super::refusals::{check_names, unavailable};
 use super::roster::Claim;
 use crate::daemon;
+use crate::rpc::access::Peer;
+use crate::rpc::bounds::MAX_WINDOW_SECONDS;
 use crate::rpc::proto;
-use crate::rpc::tls::Peer;
 use crate::store::batch::{Batch, BatchError, MAX_UNPACKED_BYTES};
 use crate::store::block::{Block, unpacked_bound};
 use crate::store::{CheckedBatch, Upload};
 use crate::types::Source;
 
-const MAX_WINDOW_SECONDS: u32 = 24 * 3600;
 /// What all the batches of a request may unpack to, which bounds the time that it takes.
 const MAX_REQUEST_UNPACKED_BYTES: usize = 32 * MAX_UNPACKED_BYTES;
 
@@ -30,8 +30,9 @@ pub async fn store(
         instance,
         batches,
     } = request;
+    peer.may_report()?;
     check_names([&node, &instance])?;
-    peer.may_report_as(&node)?;
+    peer.may_report_as(&node, batches.iter().map(|batch| &batch.group))?;
     let arrived = daemon::now();
     for batch in &batches {
         check_names([&batch.service, &batch.group])?;

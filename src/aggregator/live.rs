@@ -18,9 +18,10 @@ use super::refusals::{check_names, note_refusal};
 use super::roster::{Claim, Refusal};
 use crate::daemon;
 use crate::publish::Filter;
+use crate::rpc::access::Peer;
+use crate::rpc::bounds::bound_prediction;
 use crate::rpc::proto::{self, report_request::Message};
 use crate::rpc::server::Replies;
-use crate::rpc::tls::Peer;
 use crate::store::Relay;
 use crate::types::{Prediction, Timestamp};
 
@@ -110,7 +111,7 @@ impl Session {
                 .iter()
                 .flat_map(|service| [&service.name, &service.group]),
         )?;
-        peer.may_report_as(node)?;
+        peer.may_report_as(node, services.iter().map(|service| &service.group))?;
         let now = daemon::now();
         let services: Vec<_> = services.iter().map(|s| (&*s.name, &*s.group)).collect();
         let number = fleet
@@ -181,6 +182,12 @@ impl Session {
         }
         self.fleet.metrics.predictions.inc();
         self.check_times(&mut message, now);
+        if let Some(figure) = bound_prediction(&mut message, now) {
+            let node = &self.hello.node;
+            let why =
+                format_args!("node {node:?} reports an impossible `{figure}`, which is left out");
+            self.fleet.problems.report_about("values", node, why);
+        }
         if let Some(relay) = &self.relay {
             Relayed::of(&self.hello.instance, message.clone()).send(&**relay);
         }
@@ -293,9 +300,10 @@ pub async fn hear_replicas(fleet: &Fleet) -> Infallible {
         if has_started {
             repeat_newest(fleet, &*relay);
         }
-        let Some(message) = prediction else {
+        let Some(mut message) = prediction else {
             continue;
         };
+        bound_prediction(&mut message, daemon::now());
         let (prediction, now) = (Prediction::from(message), daemon::now());
         let source = &prediction.source;
         let claim = Claim {

@@ -3,6 +3,7 @@
 mod admin;
 mod agents;
 mod archive;
+mod certificates;
 mod fleet;
 mod groups;
 mod ingest;
@@ -32,8 +33,7 @@ use crate::daemon::{self, StateDir, Watchdog};
 use crate::integrations::keda;
 use crate::metrics::Metrics;
 use crate::publish::Filter;
-use crate::rpc::listener::Listener;
-use crate::rpc::tls::{self, Audience};
+use crate::rpc::listener::{Audience, Listener};
 use crate::rpc::{Address, server};
 use crate::store::Store;
 use crate::store::sqlite::Sqlite;
@@ -42,11 +42,10 @@ use fleet::{Fleet, every};
 
 pub const DEFAULT_PORT: u16 = 7450;
 pub const DEFAULT_HTTP_PORT: u16 = 7451;
-/// In the state directory. Whoever can open it may do anything.
+/// In the state directory. Only the daemon's user and root can open it.
 pub const ADMIN_SOCKET: &str = "admin.sock";
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 const MAINTENANCE_SECONDS: u64 = 5;
-const RENEWAL_NOTICE_SECONDS: i64 = 30 * 86_400;
 
 pub struct Aggregator {
     fleet: Arc<Fleet>,
@@ -76,16 +75,11 @@ impl Aggregator {
         allow_many_connections()?;
 
         let listen = places.listen.unwrap_or(Address::loopback(DEFAULT_PORT));
-        let listener = Listener::bind(&listen, tls, Audience::CertifiedGrpc).await?;
+        let listener = Listener::bind(&listen, tls, Audience::Fleet).await?;
         let http = places.http.unwrap_or(Address::loopback(DEFAULT_HTTP_PORT));
         let http = web::Server::bind(&http, tls, places.token_file.as_deref()).await?;
         let (socket, socket_directory) = admin_socket_path(state.path())?;
-        let admin = Listener::bind(
-            &Address::Unix(socket.clone()),
-            None,
-            Audience::CertifiedGrpc,
-        )
-        .await?;
+        let admin = Listener::bind(&Address::Unix(socket.clone()), None, Audience::Fleet).await?;
         std::fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
 
         let store = open_store(&config, &state).await?;
@@ -122,6 +116,8 @@ impl Aggregator {
         let archive = Arc::new(archive::StoreArchive(fleet.clone()));
         let pages = web::dashboard::routes(fleet.hub.clone(), archive);
         let pages = pages.merge(self.metrics.routes(Some(fleet.hub.clone())));
+        let tls = self.listener.tls();
+        certificates::share_revocations(fleet, tls.as_deref()).await;
         tokio::select! {
             () = shutdown => Ok(()),
             ended = server::serve(self.listener, routes.clone()) => ended,
@@ -129,7 +125,7 @@ impl Aggregator {
             ended = self.http.serve(pages) => ended,
             never = keep_hub(fleet) => match never {},
             never = maintain_store(fleet) => match never {},
-            never = watch_certificate(fleet, self.tls.as_deref()) => match never {},
+            never = certificates::watch(fleet, self.tls, tls) => match never {},
             never = live::hear_replicas(fleet) => match never {},
             never = groups::manage(fleet) => match never {},
         }
@@ -209,21 +205,6 @@ async fn keep_hub(fleet: &Fleet) -> Infallible {
             .metrics
             .problems
             .set(fleet.problems.current().len() as i64);
-    }
-}
-
-/// Every node would be cut off at the same moment, years after anyone thought about it.
-async fn watch_certificate(fleet: &Fleet, directory: Option<&Path>) -> Infallible {
-    let mut ticks = every(60);
-    loop {
-        ticks.tick().await;
-        let soon = daemon::now().plus_seconds(RENEWAL_NOTICE_SECONDS);
-        if let Some(end) = directory.and_then(tls::expiry_in).filter(|&end| end < soon) {
-            let message = format_args!(
-                "the aggregator's certificate ends at {end}; renew it, and those made with it, with `tailcast certs`"
-            );
-            fleet.problems.report("certificate", message);
-        }
     }
 }
 

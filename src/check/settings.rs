@@ -11,6 +11,7 @@ use crate::config::control::Lever;
 use crate::config::{Config, Endpoints};
 use crate::daemon;
 use crate::host::{CpuMeter, Roots};
+use crate::rpc::access::Peer;
 use crate::rpc::client::Remote;
 use crate::rpc::{Address, tls};
 
@@ -69,13 +70,15 @@ fn certificate(agent: &AgentConfig, places: &Endpoints) -> Result<()> {
         .tls
         .as_deref()
         .filter(|_| agent.aggregators.iter().any(is_used));
-    let Some(holder) = directory.and_then(tls::holder_of) else {
+    let Some(holder) = directory.and_then(|directory| tls::holder_of(directory).ok()) else {
         return Ok(());
     };
     let node = agent.node.clone().unwrap_or_else(crate::host::host_name);
-    holder.may_report_as(&node).map_err(|refusal| {
+    let groups = agent.service.iter().map(ServiceConfig::group);
+    let allowed = Peer::Certified(holder.into()).may_report_as(&node, groups);
+    allowed.map_err(|refusal| {
         anyhow!(
-            "{}; set --node, or make one with `tailcast certs agent`",
+            "{}; set --node or --group, or make one with `tailcast certs agent`",
             refusal.message()
         )
     })

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::output;
 use crate::aggregator::ADMIN_SOCKET;
 use crate::daemon::{self, StateDir};
-use crate::rpc::client::{Remote, refusal};
+use crate::rpc::client::{Remote, status_error};
 use crate::rpc::history::choose_group;
 use crate::rpc::proto::models_client::ModelsClient;
 use crate::rpc::{Address, proto};
@@ -127,7 +127,7 @@ async fn call(args: &Args) -> Result<proto::ListModelsReply> {
             let mut reply = client
                 .list(proto::ListModelsRequest {})
                 .await
-                .map_err(refusal)?
+                .map_err(status_error)?
                 .into_inner();
             if args.group.is_some() {
                 choose_group(reply.groups.iter().map(|known| &*known.group), Some(&group))?;
@@ -154,7 +154,7 @@ async fn call(args: &Args) -> Result<proto::ListModelsReply> {
         }
         Rollback(_) => client.rollback(proto::RollbackRequest { group }).await,
     };
-    let groups = vec![changed.map_err(refusal)?.into_inner()];
+    let groups = vec![changed.map_err(status_error)?.into_inner()];
     Ok(proto::ListModelsReply {
         groups,
         problems: Vec::new(),

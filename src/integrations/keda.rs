@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use tokio::sync::Semaphore;
-use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status};
 
 use self::proto::external_scaler_server::{ExternalScaler, ExternalScalerServer};
@@ -17,7 +16,7 @@ use self::proto::{
 use crate::daemon;
 use crate::publish::load;
 use crate::publish::{Filter, Hub};
-use crate::rpc::access::readers_only;
+use crate::rpc::access::Peer;
 use crate::rpc::server::Replies;
 use crate::types::{Prediction, Source, State, Target, Timestamp};
 
@@ -30,16 +29,10 @@ const MAX_STREAMS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
 
 /// Add this to the gRPC routes of a daemon whose hub has group totals.
-pub fn service(hub: Hub) -> InterceptedService<ExternalScalerServer<Scaler>, KedaInterceptor> {
+pub fn service(hub: Hub) -> ExternalScalerServer<Scaler> {
     let places = Arc::new(Semaphore::new(MAX_STREAMS));
-    let server = ExternalScalerServer::new(Scaler { hub, places });
-    InterceptedService::new(
-        server.max_decoding_message_size(MAX_REQUEST_BYTES),
-        readers_only,
-    )
+    ExternalScalerServer::new(Scaler { hub, places }).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
-
-type KedaInterceptor = fn(Request<()>) -> Result<Request<()>, Status>;
 
 pub struct Scaler {
     hub: Hub,
@@ -64,7 +57,7 @@ impl ExternalScaler for Scaler {
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<IsActiveResponse>, Status> {
-        let trigger = Trigger::new(request.get_ref())?;
+        let trigger = Trigger::asked_by(Peer::calling(&request)?, request.get_ref())?;
         let result = self.value(&trigger)? > trigger.activation;
         Ok(Response::new(IsActiveResponse { result }))
     }
@@ -73,7 +66,7 @@ impl ExternalScaler for Scaler {
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<Self::StreamIsActiveStream>, Status> {
-        let trigger = Trigger::new(request.get_ref())?;
+        let trigger = Trigger::asked_by(Peer::calling(&request)?, request.get_ref())?;
         self.value(&trigger)?;
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!(
@@ -97,7 +90,7 @@ impl ExternalScaler for Scaler {
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<GetMetricSpecResponse>, Status> {
-        let trigger = Trigger::new(request.get_ref())?;
+        let trigger = Trigger::asked_by(Peer::calling(&request)?, request.get_ref())?;
         let spec = MetricSpec {
             metric_name: trigger.metric_name(),
             target_size: (trigger.per_replica as i64).max(1),
@@ -112,8 +105,9 @@ impl ExternalScaler for Scaler {
         &self,
         request: Request<GetMetricsRequest>,
     ) -> Result<Response<GetMetricsResponse>, Status> {
+        let peer = Peer::calling(&request)?.clone();
         let request = request.into_inner();
-        let trigger = Trigger::new(&request.scaled_object_ref.unwrap_or_default())?;
+        let trigger = Trigger::asked_by(&peer, &request.scaled_object_ref.unwrap_or_default())?;
         let value = self.value(&trigger)?;
         let value = MetricValue {
             metric_name: request.metric_name,
@@ -136,6 +130,13 @@ struct Trigger {
 }
 
 impl Trigger {
+    fn asked_by(peer: &Peer, object: &ScaledObjectRef) -> Result<Self, Status> {
+        peer.may_list()?;
+        let trigger = Self::new(object)?;
+        peer.may_read_group(&trigger.group)?;
+        Ok(trigger)
+    }
+
     /// Other keys are let be, since KEDA passes its own among them.
     fn new(object: &ScaledObjectRef) -> Result<Self, Status> {
         let metadata = TriggerMetadata(&object.scaler_metadata);
@@ -213,7 +214,6 @@ impl TriggerMetadata<'_> {
 mod tests {
     use super::*;
     use crate::publish::samples::{NOW, prediction};
-    use crate::rpc::tls::Peer;
 
     fn trigger(changes: &[(&str, &str)]) -> Result<Trigger, Status> {
         let pairs = [("group", "shop"), ("targetValue", "100")];
@@ -256,21 +256,5 @@ mod tests {
             let refusal = trigger(&[(key, value)]).err().unwrap();
             assert!(refusal.message().contains(key), "{refusal}");
         }
-    }
-
-    #[test]
-    fn an_agents_certificate_cannot_ask() {
-        let ask_as = |role: &str| {
-            let mut request = Request::new(());
-            let (role, name) = (role.to_owned(), "a".to_owned());
-            request
-                .extensions_mut()
-                .insert(Peer::Certified { role, name });
-            readers_only(request)
-                .map(drop)
-                .map_err(|status| status.code())
-        };
-        assert_eq!(ask_as("subscriber"), Ok(()));
-        assert_eq!(ask_as("agent"), Err(tonic::Code::PermissionDenied));
     }
 }

@@ -6,13 +6,13 @@ mod orca;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use tokio::net::TcpListener;
+use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 
 use self::haproxy::AgentCheck;
 use crate::publish::{Filter, Hub};
 use crate::rpc::Address;
+use crate::rpc::listener::{Audience, Listener};
 
 /// The agent's listeners for HAProxy and Envoy. They stop when this is dropped.
 pub struct Balancers {
@@ -55,12 +55,13 @@ impl Balancers {
 }
 
 /// Plain TCP on any address, which is what these peers speak. Only load figures are sent.
-async fn bind(address: &Address, purpose: &str) -> Result<TcpListener> {
-    let Address::Tcp(at) = address else {
-        bail!("{purpose} need HOST:PORT, not {address}");
-    };
-    let listener = TcpListener::bind(at).await;
-    let listener = listener.with_context(|| format!("cannot listen on {at} for {purpose}"))?;
-    tracing::info!("serving {purpose} on {}", listener.local_addr()?);
+async fn bind(address: &Address, purpose: &str) -> Result<Listener> {
+    ensure!(
+        matches!(address, Address::Tcp(_)),
+        "{purpose} need HOST:PORT, not {address}"
+    );
+    let listener = Listener::bind(address, None, Audience::Balancers).await;
+    let listener = listener.with_context(|| format!("cannot serve {purpose}"))?;
+    tracing::info!("serving {purpose} on {}", listener.address());
     Ok(listener)
 }

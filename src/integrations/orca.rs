@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tonic::transport::Server;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use self::xds::data::orca::v3::OrcaLoadReport;
@@ -14,7 +13,8 @@ use self::xds::service::orca::v3::open_rca_service_server::{OpenRcaService, Open
 use crate::daemon;
 use crate::publish::load;
 use crate::publish::{Filter, Hub};
-use crate::rpc::server::{KEEPALIVE, Replies};
+use crate::rpc::listener::Listener;
+use crate::rpc::server::{self, Replies};
 use crate::types::{Outlook, Prediction, Target, Timestamp};
 
 /// The generated types, nested as their packages are.
@@ -41,22 +41,14 @@ const MAX_STREAMS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 
 /// Serves this one service, without reflection or predictions, since anyone may connect.
-pub async fn serve(listener: TcpListener, hub: Hub, filter: Filter) {
+pub async fn serve(listener: Listener, hub: Hub, filter: Filter) {
     let reporter = Reporter {
         hub,
         filter,
         places: Arc::new(Semaphore::new(MAX_STREAMS)),
     };
     let service = OpenRcaServiceServer::new(reporter).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let connections = futures_util::stream::unfold(listener, async |mut listener| {
-        // This `accept` waits out errors.
-        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-        Some((std::io::Result::Ok(stream), listener))
-    });
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE));
-    if let Err(error) = server.serve_with_incoming(service, connections).await {
+    if let Err(error) = server::serve(listener, Routes::new(service)).await {
         tracing::error!("ORCA reports have stopped: {error}");
     }
 }

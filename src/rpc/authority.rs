@@ -10,12 +10,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::access::Role;
-use super::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
+use super::holder::{Holder, Role, group_uri};
+use super::revocation::{REVOKED_FILE, Revocations};
+use super::tls::{self, CA_FILE, CERTIFICATE_FILE, KEY_FILE};
 use crate::types::{Source, Timestamp};
 
 const CA_KEY_FILE: &str = "ca-key.pem";
@@ -24,10 +25,12 @@ const CA_SECONDS: i64 = 30 * 365 * 86_400;
 const BACKDATE_SECONDS: i64 = 3600;
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
+/// Signs certificates, and keeps each holder's files in a directory beside its own.
 pub struct Authority {
     directory: PathBuf,
     certificate: String,
     issuer: Issuer<'static, KeyPair>,
+    revoked: Revocations,
 }
 
 impl Authority {
@@ -49,6 +52,7 @@ impl Authority {
                 .with_context(|| format!("the authority in {} is damaged", directory.display()))?,
             directory: directory.to_owned(),
             certificate,
+            revoked: Revocations::read(directory)?,
         })
     }
 
@@ -56,7 +60,8 @@ impl Authority {
         let key = new_key()?;
         // With a name of its own, a stranger's authority is told apart before any signature is checked.
         let name = format!("tailcast CA {:08x}", fastrand::u32(..));
-        let mut params = params(&name, Vec::new(), now..now.plus_seconds(CA_SECONDS))?;
+        let valid = now.plus_seconds(-BACKDATE_SECONDS)..now.plus_seconds(CA_SECONDS);
+        let mut params = params(&name, Vec::new(), valid)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let certificate = params.self_signed(&key)?;
@@ -75,12 +80,14 @@ impl Authority {
         Ok(())
     }
 
-    /// Writes a TLS directory for one holder, and returns its path.
+    /// Writes a TLS directory for one holder, and returns its path. With `groups`, the certificate
+    /// holds for those only.
     pub fn issue(
         &self,
         role: Role,
         name: &str,
         hosts: &[String],
+        groups: &[String],
         valid: Range<Timestamp>,
     ) -> Result<PathBuf> {
         Source::check_name(name).map_err(|error| anyhow!(error))?;
@@ -114,7 +121,17 @@ impl Authority {
             }
             Role::Subscriber | Role::Admin => (Vec::new(), vec![ClientAuth]),
         };
-        let mut params = params(name, hosts, valid)?;
+        let directory = self.directory.join(match role {
+            Role::Aggregator => role.name().to_owned(),
+            _ => format!("{}-{name}", role.name()),
+        });
+        let start = self.start_of_validity(role, name, &directory, valid.start);
+        let mut params = params(name, hosts, start..valid.end)?;
+        for group in groups {
+            Source::check_name(group).map_err(|error| anyhow!(error))?;
+            let uri = SanType::URI(group_uri(group).try_into()?);
+            params.subject_alt_names.push(uri);
+        }
         params
             .distinguished_name
             .push(DnType::OrganizationalUnitName, role.name());
@@ -124,18 +141,57 @@ impl Authority {
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
 
-        let directory = self.directory.join(match role {
-            Role::Aggregator => role.name().to_owned(),
-            _ => format!("{}-{name}", role.name()),
-        });
         let files = [
             (CA_FILE, &self.certificate),
             (KEY_FILE, &key.serialize_pem()),
             (CERTIFICATE_FILE, &certificate),
         ];
         write(&directory, &files)?;
+        if !self.revoked.is_empty() {
+            write(&directory, &[(REVOKED_FILE, &self.revoked.to_string())])?;
+        }
         Ok(directory)
     }
+
+    /// A revocation tells a holder's certificates apart by their start, so each starts after the last.
+    fn start_of_validity(
+        &self,
+        role: Role,
+        name: &str,
+        directory: &Path,
+        now: Timestamp,
+    ) -> Timestamp {
+        let replaced = tls::holder_of(directory).ok().map(|old| old.valid.start);
+        let replaced = replaced.filter(|&start| start < now);
+        let after = replaced.max(self.revoked.until(role, name));
+        let earliest = after.map_or(Timestamp::MIN, |start| start.plus_seconds(1));
+        now.plus_seconds(-BACKDATE_SECONDS).max(earliest)
+    }
+}
+
+/// Revokes each holder's certificates that are earlier than these, and unless `only_earlier`, these
+/// too. The list is written to the directory and to each holder's in it. Returns the first's path.
+pub fn revoke(directory: &Path, holders: &[Holder], only_earlier: bool) -> Result<PathBuf> {
+    let mut revoked = Revocations::read(directory)?;
+    for holder in holders {
+        let role = holder.role;
+        let role = role.with_context(|| format!("the certificate {holder}"))?;
+        ensure!(
+            !holder.name.contains(char::is_control),
+            "the certificate {holder}, which a line of the list cannot hold"
+        );
+        let until = holder.valid.start.plus_seconds(-i64::from(only_earlier));
+        revoked.add(role, &holder.name, until);
+    }
+    let file = [(REVOKED_FILE, &revoked.to_string())];
+    write(directory, &file)?;
+    for entry in directory.read_dir()? {
+        let holder = entry?.path();
+        if holder.join(CERTIFICATE_FILE).exists() {
+            write(&holder, &file)?;
+        }
+    }
+    Ok(directory.join(REVOKED_FILE))
 }
 
 /// A whole fleet shakes hands after a restart, and ring's P-384, the default, is many times slower.
@@ -146,7 +202,7 @@ fn new_key() -> Result<KeyPair> {
 fn params(name: &str, hosts: Vec<String>, valid: Range<Timestamp>) -> Result<CertificateParams> {
     let time = |at: Timestamp| UNIX_EPOCH + Duration::from_secs(at.seconds().max(0) as u64);
     let mut params = CertificateParams::new(hosts)?;
-    params.not_before = time(valid.start.plus_seconds(-BACKDATE_SECONDS)).into();
+    params.not_before = time(valid.start).into();
     params.not_after = time(valid.end).into();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);

@@ -1,35 +1,30 @@
 //! Reaching an agent or aggregator, and staying subscribed to it.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::FutureExt;
+use hyper_util::rt::TokioIo;
+use tokio::sync::watch;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
+use super::address::Address;
+use super::holder::{Holder, Role};
 use super::proto::predictions_client::PredictionsClient;
+use super::reread::off_thread;
 use super::server::KEEPALIVE;
-use super::{Address, proto, tls};
+use super::{connector, proto, tls};
 use crate::daemon;
 use crate::publish::Filter;
 use crate::types::Prediction;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// What rustls says of a server, and what that means here.
-const ADVICE: [(&str, &str); 3] = [
-    (
-        "UnknownIssuer",
-        "its certificate is from another authority than ca.pem",
-    ),
-    (
-        "not valid for name",
-        "add this name with `tailcast certs aggregator HOST`",
-    ),
-    ("corrupt message", "it may be running without --tls"),
-];
 
 /// A daemon, or several replicas of one.
 #[derive(Clone, Debug)]
@@ -40,22 +35,28 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// Connects to the first address that answers.
+    /// Connects to the first aggregator that answers.
     pub async fn connect(&self) -> Result<Channel> {
-        Ok(self.first_to_answer().await?.1)
+        let server = ServerCheck::new(&[Role::Aggregator]);
+        Ok(self.first_to_answer(&server).await?.1)
     }
 
     /// The same, for a lasting connection. If that fails, its replica is the last to be tried again.
     pub async fn connect_in_turn(&mut self) -> Result<Channel> {
-        let (index, channel) = self.first_to_answer().await?;
+        self.next_in_turn(&ServerCheck::new(&[Role::Aggregator]))
+            .await
+    }
+
+    async fn next_in_turn(&mut self, server: &ServerCheck) -> Result<Channel> {
+        let (index, channel) = self.first_to_answer(server).await?;
         self.addresses.rotate_left(index + 1);
         Ok(channel)
     }
 
-    async fn first_to_answer(&self) -> Result<(usize, Channel)> {
+    async fn first_to_answer(&self, server: &ServerCheck) -> Result<(usize, Channel)> {
         let mut failures = Vec::new();
         for (index, address) in self.addresses.iter().enumerate() {
-            match self.connect_to(address).await {
+            match self.connect_to(address, server).await {
                 Ok(channel) => return Ok((index, channel)),
                 Err(error) => failures.push(format!("cannot connect to {address}: {error}")),
             }
@@ -63,18 +64,13 @@ impl Remote {
         Err(anyhow!(failures.join("; ")))
     }
 
-    async fn connect_to(&self, address: &Address) -> Result<Channel> {
-        let endpoint = match (address, &self.tls) {
-            (Address::Unix(_), _) => Endpoint::from_shared(address.to_string())?,
-            (Address::Tcp(text), Some(directory)) => {
-                let config = tls::client_config(directory).map_err(|error| anyhow!("{error:#}"))?;
-                let endpoint = Endpoint::from_shared(format!("https://{text}"))?.tls_config(config);
-                endpoint.map_err(|error| {
-                    anyhow!("bad TLS files in {}: {}", directory.display(), cause(error))
-                })?
-            }
+    async fn connect_to(&self, address: &Address, server: &ServerCheck) -> Result<Channel> {
+        server.seen.send_replace(None);
+        let connecting = match (address, &self.tls) {
+            (Address::Unix(_), _) => open_plain(address.to_string()).boxed(),
+            (Address::Tcp(text), Some(directory)) => open_tls(text, directory, server).boxed(),
             (Address::Tcp(text), None) if address.is_local() => {
-                Endpoint::from_shared(format!("http://{text}"))?
+                open_plain(format!("http://{text}")).boxed()
             }
             (Address::Tcp(_), None) => {
                 return Err(anyhow!(
@@ -82,12 +78,7 @@ impl Remote {
                 ));
             }
         };
-        let endpoint = endpoint
-            .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE)
-            // A connection counts as idle once a reply stream is all that holds it.
-            .keep_alive_while_idle(true);
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
         let channel = connected.context("no answer")?.map_err(cause)?;
 
         // In TLS 1.3 a server judges our certificate after our side of the handshake has ended.
@@ -95,7 +86,7 @@ impl Remote {
         let answer =
             tokio::time::timeout(KEEPALIVE, health.check(HealthCheckRequest::default())).await;
         match answer.context("no answer")? {
-            Err(status) if status.source().is_some() => Err(self.explain_closing(address)),
+            Err(status) if status.source().is_some() => Err(self.explain_closing(address).await),
             // Every gRPC listener serves health, and a web server answers it with a 404.
             Err(status) if matches!(status.code(), Code::Unimplemented | Code::Internal) => {
                 Err(anyhow!(
@@ -107,36 +98,100 @@ impl Remote {
     }
 
     /// The transport seldom passes on the server's own reason.
-    fn explain_closing(&self, address: &Address) -> anyhow::Error {
-        let why = match (address, &self.tls) {
+    async fn explain_closing(&self, address: &Address) -> anyhow::Error {
+        let why = match (address, self.tls.clone()) {
             (Address::Unix(_), _) => "it may be stopping".to_owned(),
             (_, None) => "it may need --tls DIR".to_owned(),
-            (_, Some(directory)) => match tls::expiry_in(directory) {
-                Some(end) if end < daemon::now() => {
-                    format!("our certificate expired at {end}; renew it with `tailcast certs`")
+            (_, Some(directory)) => match off_thread(move || tls::holder_of(&directory)).await {
+                Ok(own) if own.valid.end < daemon::now() => format!(
+                    "our certificate expired at {}; renew it with `tailcast certs`",
+                    own.valid.end
+                ),
+                Ok(own) if !own.is_for_clients => {
+                    format!("our certificate lacks the usage `client auth`; it {own}")
                 }
-                _ => "our certificate may be from another authority; its log will say".to_owned(),
+                _ => "our certificate may be revoked, or from another authority; its log will say"
+                    .to_owned(),
             },
         };
         anyhow!("it closed the connection: {why}")
     }
 }
 
+/// The roles that a TLS server may have, and whose certificate it last showed.
+#[derive(Clone)]
+struct ServerCheck {
+    roles: &'static [Role],
+    seen: watch::Sender<Option<Holder>>,
+}
+
+impl ServerCheck {
+    fn new(roles: &'static [Role]) -> Self {
+        Self {
+            roles,
+            seen: watch::Sender::new(None),
+        }
+    }
+
+    /// An agent serves only its own predictions, so one that sends others poses as the aggregator.
+    fn may_send(&self, prediction: &proto::Prediction) -> Result<()> {
+        if let Some(server) = &*self.seen.borrow() {
+            ensure!(
+                server.is(Role::Aggregator)
+                    || (server.speaks_for(&prediction.node) && server.covers(&prediction.group)),
+                "it sends others' predictions, which needs an aggregator's certificate, and its own {server}"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn endpoint(uri: String) -> Result<Endpoint> {
+    Ok(Endpoint::from_shared(uri)?
+        .http2_keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        // A connection counts as idle once a reply stream is all that holds it.
+        .keep_alive_while_idle(true))
+}
+
+async fn open_plain(uri: String) -> Result<Channel> {
+    Ok(endpoint(uri)?.connect().await?)
+}
+
+/// A channel reconnects by itself, so the server is checked in its connector.
+async fn open_tls(address: &str, directory: &Path, server: &ServerCheck) -> Result<Channel> {
+    // With `https` as the endpoint's own scheme, tonic would add a second layer of TLS.
+    let endpoint = endpoint(format!("http://{address}"))?;
+    let endpoint = endpoint.origin(format!("https://{address}").parse()?);
+    let given = (address.to_owned(), directory.to_owned(), server.clone());
+    let connector = tower::service_fn(move |_| {
+        let (address, directory, server) = given.clone();
+        async move {
+            let connected = connector::connect(&address, directory, server.roles).await;
+            let (connection, holder) = connected.map_err(|error| anyhow!("{error:#}"))?;
+            server.seen.send_replace(Some(holder));
+            anyhow::Ok(TokioIo::new(connection))
+        }
+    });
+    Ok(endpoint.connect_with_connector(connector).await?)
+}
+
 /// Transport errors wrap their cause in layers that say nothing.
 fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    let cause = error.into().root_cause().to_string();
-    // This is how rustls sees any server stop.
-    if cause.contains("without sending TLS close_notify") {
-        return anyhow!("the other end closed it");
-    }
-    match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
-        Some((_, advice)) => anyhow!("{cause} ({advice})"),
-        None => anyhow!(cause),
+    let error = error.into();
+    let root = error.root_cause();
+    let io_error = root
+        .downcast_ref::<io::Error>()
+        .or_else(|| root.downcast_ref::<h2::Error>()?.get_io());
+    match io_error.map(io::Error::kind) {
+        // This is how rustls sees any server stop.
+        Some(io::ErrorKind::UnexpectedEof) => anyhow!("the other end closed it"),
+        _ => anyhow!("{root}"),
     }
 }
 
 /// A failed call, in the words of the server or else of the transport.
-pub fn refusal(status: tonic::Status) -> anyhow::Error {
+pub fn status_error(status: tonic::Status) -> anyhow::Error {
     match status.source() {
         Some(_) => anyhow!("the connection failed: {}", cause(status)),
         None if status.code() == Code::Unimplemented && status.message().is_empty() => {
@@ -171,14 +226,17 @@ impl Backoff {
 /// A subscription that reconnects.
 pub struct Subscriber {
     remote: Remote,
+    server: ServerCheck,
     request: proto::SubscribeRequest,
     stream: Option<Streaming<proto::Prediction>>,
     backoff: Backoff,
 }
 
+/// Subscribes to an aggregator or an agent. Nothing is sent until the first prediction is asked for.
 pub fn subscribe(remote: Remote, filter: Filter) -> Subscriber {
     Subscriber {
         remote,
+        server: ServerCheck::new(&[Role::Aggregator, Role::Agent]),
         request: filter.into(),
         stream: None,
         backoff: Backoff::up_to(Duration::from_secs(2)),
@@ -202,15 +260,18 @@ impl Subscriber {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => {
-                let mut client = PredictionsClient::new(self.remote.connect_in_turn().await?);
+                let channel = self.remote.next_in_turn(&self.server).await?;
+                let mut client = PredictionsClient::new(channel);
                 let response = client
                     .subscribe(self.request.clone())
                     .await
-                    .map_err(refusal)?;
+                    .map_err(status_error)?;
                 self.stream.insert(response.into_inner())
             }
         };
-        let message = stream.message().await.map_err(refusal)?;
-        Ok(message.context("the server ended the subscription")?.into())
+        let message = stream.message().await.map_err(status_error)?;
+        let message = message.context("the server ended the subscription")?;
+        self.server.may_send(&message)?;
+        Ok(message.into())
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use futures_util::TryStreamExt;
 use tonic::transport::Channel;
 
-use super::client::{Remote, refusal};
+use super::client::{Remote, status_error};
 use super::proto;
 use super::proto::history_client::HistoryClient;
 use crate::publish::Filter;
@@ -45,13 +45,13 @@ impl RemoteHistory {
             .0
             .list_series(request)
             .await
-            .map_err(refusal)?
+            .map_err(status_error)?
             .into_inner();
         stream
             .map_ok(Series::from)
             .try_collect()
             .await
-            .map_err(refusal)
+            .map_err(status_error)
     }
 
     pub async fn read(
@@ -77,13 +77,13 @@ impl RemoteHistory {
             .0
             .read_series(request)
             .await
-            .map_err(refusal)?
+            .map_err(status_error)?
             .into_inner();
         let blocks = stream
             .map_ok(Block::from)
             .try_collect()
             .await
-            .map_err(refusal)?;
+            .map_err(status_error)?;
         Ok(Timeline::new(blocks, resolution, range))
     }
 }

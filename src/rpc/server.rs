@@ -6,21 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::middleware::{self, Next};
 use futures_util::{Stream, StreamExt};
 use tokio::sync::Semaphore;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-use super::access::Role;
+use super::access::Peer;
+use super::connection::Caller;
 use super::listener::Listener;
 use super::proto;
 use super::proto::predictions_server::{Predictions, PredictionsServer};
-use super::tls::Peer;
 use crate::publish::{Filter, Hub};
 
 /// How often a silent connection is pinged, and how long the answer may take.
-pub const KEEPALIVE: Duration = Duration::from_secs(10);
+pub(super) const KEEPALIVE: Duration = Duration::from_secs(10);
+/// For a caller whom we do not know to send its request and for the reply to begin.
+const ANONYMOUS_CALL: Duration = Duration::from_secs(60);
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
 
 /// What a streaming call returns.
@@ -52,16 +55,35 @@ pub async fn routes(hub: Hub, max_subscribers: usize) -> Result<Routes> {
 
 /// Serves until dropped.
 pub async fn serve(listener: Listener, routes: Routes) -> Result<()> {
+    let calls_per_connection = listener.audience().calls_per_connection();
+    let routes = routes.into_axum_router().layer(middleware::from_fn(call));
     let connections = futures_util::stream::unfold(listener, async |mut listener| {
         Some((Ok::<_, Infallible>(listener.next().await), listener))
     });
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
-        .add_routes(routes)
+        .max_concurrent_streams(calls_per_connection)
+        .add_routes(routes.into())
         .serve_with_incoming(connections)
         .await?;
     Ok(())
+}
+
+/// Tells the handler who calls, and the listener that the connection is in use.
+async fn call(mut request: axum::extract::Request, next: Next) -> axum::response::Response {
+    let Some(Some(caller)) = request.extensions_mut().remove::<Option<Caller>>() else {
+        return Status::unauthenticated("the connection has no known peer").into_http();
+    };
+    request.extensions_mut().insert(caller.peer.clone());
+    let response = async {
+        if caller.peer != Peer::Anonymous {
+            return next.run(request).await;
+        }
+        let response = tokio::time::timeout(ANONYMOUS_CALL, next.run(request)).await;
+        response.unwrap_or_else(|_| Status::deadline_exceeded("the call took too long").into_http())
+    };
+    caller.answer(response).await
 }
 
 struct Subscriptions {
@@ -79,13 +101,8 @@ impl Predictions for Subscriptions {
         request: Request<proto::SubscribeRequest>,
     ) -> Result<Response<Self::SubscribeStream>, Status> {
         let peer = Peer::calling(&request)?.clone();
-        let mut filter = Filter::try_from(request.into_inner())?;
-        match peer.name_as(Role::Agent) {
-            Some(own) if !filter.totals && filter.nodes.iter().all(|node| node == own) => {
-                filter.nodes = vec![own.to_owned()];
-            }
-            _ => peer.may_read()?,
-        }
+        let filter = Filter::try_from(request.into_inner())?;
+        peer.may_subscribe(&filter)?;
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let limit = self.max_subscribers;
             Status::resource_exhausted(format!("the limit of {limit} subscribers has been reached"))
@@ -95,6 +112,7 @@ impl Predictions for Subscriptions {
             .hub
             .subscribe(filter)
             .into_stream()
+            .filter(move |prediction| std::future::ready(peer.sees(&prediction.source)))
             .map(move |prediction| {
                 let _held_until_the_stream_ends = &place;
                 Ok(proto::Prediction::new(&prediction, &targets))

@@ -1,204 +1,152 @@
-//! Certificates in use: the files, and who a certificate says its holder is.
+//! A TLS directory: its files, and rustls's settings made from them.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use tokio_rustls::TlsAcceptor;
+use anyhow::{Context, Result, ensure};
+use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig};
 
-use crate::types::Timestamp;
+use super::holder::Holder;
 
-/// The three files of a TLS directory.
+/// The three files of a TLS directory, as `tailcast certs` names them.
 pub const CA_FILE: &str = "ca.pem";
 pub const CERTIFICATE_FILE: &str = "cert.pem";
 pub const KEY_FILE: &str = "key.pem";
 
-/// A refused client retries every few seconds, and is logged once in this time.
-const REFUSAL_PAUSE: Duration = Duration::from_secs(600);
-const MAX_LOGGED_REFUSALS: usize = 100;
+/// Each file may also have the name that cert-manager gives it in a Secret.
+const CA_NAMES: [&str; 2] = [CA_FILE, "ca.crt"];
+const CERTIFICATE_NAMES: [&str; 2] = [CERTIFICATE_FILE, "tls.crt"];
+const KEY_NAMES: [&str; 2] = [KEY_FILE, "tls.key"];
 
-/// Who is at the other end of a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Peer {
-    /// Someone whom a Unix socket's permissions let in.
-    Socket,
-    /// Someone without a certificate: over loopback, or at a listener that asks for none.
-    Anonymous,
-    /// A certificate's organisational unit is its role, and its common name is its name.
-    Certified { role: String, name: String },
+/// Whom the certificate in a TLS directory, or in a PEM file, is for.
+pub fn holder_of(path: &Path) -> Result<Holder> {
+    let pem = match path.is_file() {
+        true => PemFile::read(path)?,
+        false => PemFile::find(path, CERTIFICATE_NAMES)?,
+    };
+    Holder::of(&pem.certificates()?[0]).with_context(|| pem.path.clone())
 }
 
-impl Peer {
-    pub(super) fn of(certificate: &CertificateDer) -> Self {
-        let text = |attribute: Option<&x509_parser::x509::AttributeTypeAndValue>| {
-            attribute
-                .and_then(|value| value.as_str().ok())
-                .unwrap_or_default()
-                .to_owned()
-        };
-        let parsed = x509_parser::parse_x509_certificate(certificate).ok();
-        let subject = parsed.as_ref().map(|(_, parsed)| parsed.subject());
-        Self::Certified {
-            role: text(subject.and_then(|subject| subject.iter_organizational_unit().next())),
-            name: text(subject.and_then(|subject| subject.iter_common_name().next())),
-        }
+/// For calling a daemon with the certificate in a TLS directory.
+pub fn client_config(directory: &Path) -> Result<ClientConfig> {
+    let files = TlsFiles::read(directory)?;
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(files.roots()?)
+        .with_client_auth_cert(files.chain()?, files.key()?)
+        .with_context(|| files.mismatch())?;
+    config.alpn_protocols = vec!["h2".into()];
+    Ok(config)
+}
+
+/// What rustls itself found wrong, if a handshake failed on that.
+pub(super) fn rustls_error(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is what async-nats is built with here"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+#[derive(Clone, PartialEq)]
+struct PemFile {
+    /// For messages.
+    path: String,
+    text: Vec<u8>,
+}
+
+impl PemFile {
+    fn find(directory: &Path, [ours, other]: [&str; 2]) -> Result<Self> {
+        let exists = |name: &&str| !matches!(directory.join(name).try_exists(), Ok(false));
+        let name = [ours, other].into_iter().find(exists).with_context(|| {
+            let path = directory.join(ours);
+            format!("there is neither {} nor {other} beside it", path.display())
+        })?;
+        Self::read(&directory.join(name))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read(path);
+        let path = path.display().to_string();
+        let text = text.with_context(|| format!("cannot read {path}"))?;
+        Ok(Self { path, text })
+    }
+
+    /// Never empty.
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
+        let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.text).collect();
+        let all = all.with_context(|| format!("{} is damaged", self.path))?;
+        ensure!(!all.is_empty(), "{} holds no certificate", self.path);
+        Ok(all)
     }
 }
 
-pub(super) fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(Timestamp::from_seconds(
-        parsed.validity().not_after.timestamp(),
-    ))
+/// The contents of a TLS directory at one moment.
+#[derive(Clone, PartialEq)]
+pub(super) struct TlsFiles {
+    ca: PemFile,
+    certificate: PemFile,
+    key: PemFile,
 }
 
-/// When the certificate in a TLS directory ends.
-pub fn expiry_in(directory: &Path) -> Option<Timestamp> {
-    expiry(&CertificateDer::from_pem_file(directory.join(CERTIFICATE_FILE)).ok()?)
-}
-
-/// Whom the certificate in a TLS directory is for.
-pub fn holder_of(directory: &Path) -> Option<Peer> {
-    let certificate = CertificateDer::from_pem_file(directory.join(CERTIFICATE_FILE));
-    Some(Peer::of(&certificate.ok()?))
-}
-
-#[derive(PartialEq)]
-struct Pems {
-    ca: Vec<u8>,
-    certificate: Vec<u8>,
-    key: Vec<u8>,
-}
-
-impl Pems {
-    fn read(directory: &Path) -> Result<Self> {
-        let read = |name| {
-            let path = directory.join(name);
-            std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
-        };
+impl TlsFiles {
+    pub fn read(directory: &Path) -> Result<Self> {
         Ok(Self {
-            ca: read(CA_FILE)?,
-            certificate: read(CERTIFICATE_FILE)?,
-            key: read(KEY_FILE)?,
+            ca: PemFile::find(directory, CA_NAMES)?,
+            certificate: PemFile::find(directory, CERTIFICATE_NAMES)?,
+            key: PemFile::find(directory, KEY_NAMES)?,
         })
     }
 
-    fn acceptor(&self, audience: Audience) -> Result<TlsAcceptor> {
-        let certificates = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is what tonic and async-nats are built with here"
-        )]
-        let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-        let builder = ServerConfig::builder_with_provider(provider.clone())
+    /// gRPC clients need a certificate from our authority. Browsers give a token instead.
+    pub fn server_config(&self, is_for_browsers: bool) -> Result<ServerConfig> {
+        let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
-        let (builder, protocol) = match audience {
-            Audience::Browsers => (builder.with_no_client_auth(), "http/1.1"),
-            Audience::CertifiedGrpc => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(certificates(&self.ca).context(CA_FILE)?);
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider)
-                    .build()
-                    .context(CA_FILE)?;
-                (builder.with_client_cert_verifier(verifier), "h2")
-            }
+        let (builder, protocol) = if is_for_browsers {
+            (builder.with_no_client_auth(), "http/1.1")
+        } else {
+            let roots = self.roots()?.into();
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?;
+            (builder.with_client_cert_verifier(verifier), "h2")
         };
-        let chain = certificates(&self.certificate).context(CERTIFICATE_FILE)?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key).context(KEY_FILE)?;
         let mut config = builder
-            .with_single_cert(chain, key)
-            .context(CERTIFICATE_FILE)?;
+            .with_single_cert(self.chain()?, self.key()?)
+            .with_context(|| self.mismatch())?;
         config.alpn_protocols = vec![protocol.into()];
-        Ok(Arc::new(config).into())
-    }
-}
-
-/// Read afresh for each connection, so that renewed files need no restart.
-pub fn client_config(directory: &Path) -> Result<ClientTlsConfig> {
-    let pems = Pems::read(directory)?;
-    Ok(ClientTlsConfig::new()
-        .ca_certificate(Certificate::from_pem(pems.ca))
-        .identity(Identity::from_pem(pems.certificate, pems.key)))
-}
-
-/// Whom a TLS listener serves.
-#[derive(Clone, Copy)]
-pub enum Audience {
-    /// gRPC clients with a certificate from our CA.
-    CertifiedGrpc,
-    /// HTTP clients, who prove themselves with a token instead.
-    Browsers,
-}
-
-/// A server's TLS settings, which follow the files in a directory.
-pub(super) struct ServerTls {
-    directory: PathBuf,
-    audience: Audience,
-    loaded: Mutex<(Pems, TlsAcceptor)>,
-    /// The refusals that have been logged, and since when.
-    refusals: Mutex<(BTreeSet<String>, Instant)>,
-}
-
-impl ServerTls {
-    pub fn load(directory: &Path, audience: Audience) -> Result<Self> {
-        let pems = Pems::read(directory)?;
-        let acceptor = pems.acceptor(audience);
-        let acceptor =
-            acceptor.with_context(|| format!("bad TLS files in {}", directory.display()))?;
-        Ok(Self {
-            directory: directory.to_owned(),
-            audience,
-            loaded: Mutex::new((pems, acceptor)),
-            refusals: Mutex::new((BTreeSet::new(), Instant::now())),
-        })
+        Ok(config)
     }
 
-    pub fn log_refusal(&self, from: IpAddr, error: &std::io::Error) {
-        let reason = match error.to_string() {
-            text if text.contains("InvalidContentType") => "it is not using --tls".to_owned(),
-            text => text,
-        };
-        let (logged, since) = &mut *self.refusals.lock().expect("logging does not panic");
-        if since.elapsed() > REFUSAL_PAUSE {
-            (*logged, *since) = (BTreeSet::new(), Instant::now());
-        }
-        // The times in a reason change with each attempt.
-        let kind = reason.replace(|c: char| c.is_ascii_digit(), "");
-        if logged.len() < MAX_LOGGED_REFUSALS && logged.insert(format!("{from} {kind}")) {
-            tracing::warn!("refused a connection from {from}: {reason}");
-        }
+    /// The holder's own certificate, and then any intermediates.
+    pub fn chain(&self) -> Result<Vec<CertificateDer<'static>>> {
+        self.certificate.certificates()
     }
 
-    /// Files that are half replaced leave the last good ones in use.
-    pub fn acceptor(&self) -> TlsAcceptor {
-        let mut loaded = self
-            .loaded
-            .lock()
-            .expect("loading certificates does not panic");
-        if let Some(pems) = Pems::read(&self.directory)
-            .ok()
-            .filter(|pems| *pems != loaded.0)
-        {
-            let directory = self.directory.display();
-            match pems.acceptor(self.audience) {
-                Ok(acceptor) => {
-                    tracing::info!("loaded new certificates from {directory}");
-                    loaded.1 = acceptor;
-                }
-                Err(error) => tracing::warn!(
-                    "keeping the old certificates, since {directory} has bad ones: {error:#}"
-                ),
-            }
-            loaded.0 = pems;
-        }
-        loaded.1.clone()
+    fn roots(&self) -> Result<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.ca.certificates()?);
+        ensure!(!roots.is_empty(), "{} is damaged", self.ca.path);
+        Ok(roots)
+    }
+
+    fn key(&self) -> Result<PrivateKeyDer<'static>> {
+        PrivateKeyDer::from_pem_slice(&self.key.text)
+            .with_context(|| format!("{} holds no private key", self.key.path))
+    }
+
+    fn mismatch(&self) -> String {
+        format!(
+            "cannot use {} with {}",
+            self.certificate.path, self.key.path
+        )
     }
 }

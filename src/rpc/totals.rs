@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use tonic::transport::Channel;
 
-use super::client::{Remote, refusal};
+use super::client::{Remote, status_error};
 use super::proto;
 use super::proto::groups_client::GroupsClient;
 use crate::types::{QUARTER_SECONDS, Timestamp, Total};
@@ -24,7 +24,7 @@ impl RemoteTotals {
     /// The groups that have totals, sorted.
     pub async fn groups(&mut self) -> Result<Vec<String>> {
         let reply = self.0.list_groups(proto::ListGroupsRequest {}).await;
-        Ok(reply.map_err(refusal)?.into_inner().groups)
+        Ok(reply.map_err(status_error)?.into_inner().groups)
     }
 
     /// The totals that start in the range, oldest first. A step is 60 or 900 seconds.
@@ -41,8 +41,8 @@ impl RemoteTotals {
             until: (range.end < Timestamp::MAX).then(|| range.end.into()),
         };
         let reply = self.0.read_totals(request).await;
-        let (mut pieces, mut totals) = (reply.map_err(refusal)?.into_inner(), Vec::new());
-        while let Some(piece) = pieces.message().await.map_err(refusal)? {
+        let (mut pieces, mut totals) = (reply.map_err(status_error)?.into_inner(), Vec::new());
+        while let Some(piece) = pieces.message().await.map_err(status_error)? {
             totals.extend(piece.totals.into_iter().map(Total::from));
         }
         Ok(totals)
@@ -63,7 +63,7 @@ impl RemoteTotals {
                 totals: piece.iter().copied().map(Into::into).collect(),
             };
             let reply = self.0.import_totals(request).await;
-            let reply = reply.map_err(refusal)?.into_inner();
+            let reply = reply.map_err(status_error)?.into_inner();
             all = proto::ImportTotalsReply {
                 stored: all.stored + reply.stored,
                 skipped: all.skipped + reply.skipped,
@@ -79,14 +79,14 @@ impl RemoteTotals {
         let group = group.to_owned();
         let request = proto::ForecastGroupRequest { group, hours };
         let reply = self.0.forecast_group(request).await;
-        Ok(reply.map_err(refusal)?.into_inner())
+        Ok(reply.map_err(status_error)?.into_inner())
     }
 
     /// Drops a node that will not return, and names the groups that it was in.
     pub async fn forget(&mut self, node: &str) -> Result<Vec<String>> {
         let node = node.to_owned();
         let reply = self.0.forget_node(proto::ForgetNodeRequest { node }).await;
-        Ok(reply.map_err(refusal)?.into_inner().groups)
+        Ok(reply.map_err(status_error)?.into_inner().groups)
     }
 }
 

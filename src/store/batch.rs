@@ -216,10 +216,9 @@ impl Columns {
     }
 
     fn scalars(&self, row: usize, start: Timestamp) -> Option<Window> {
-        let cpu = self
-            .cpu
-            .get(row)?
-            .filter(|cpu| (cpu.0 + cpu.1 + cpu.2).is_finite());
+        let cpu = self.cpu.get(row)?.filter(|cpu| {
+            (cpu.0 + cpu.1 + cpu.2).is_finite() && cpu.0.min(cpu.1).min(cpu.2) >= 0.0
+        });
         let latency_micros = *self.latency_micros.get(row)?;
         Some(Window {
             start,

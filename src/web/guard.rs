@@ -1,6 +1,6 @@
 //! Who may read a page, and what a browser may do with it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -11,13 +11,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
-use tokio_rustls::rustls::client::verify_server_name;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::server::ParsedCertificate;
+use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::rpc::Address;
-use crate::rpc::tls::CERTIFICATE_FILE;
+use crate::rpc::acceptor::ServerTls;
 
 const RESPONSE_HEADERS: [(HeaderName, &str); 4] = [
     (
@@ -33,15 +30,19 @@ const RESPONSE_HEADERS: [(HeaderName, &str); 4] = [
 pub struct Guard {
     /// No browser reaches a Unix socket, so there the host's name is a proxy's business.
     checks_host: bool,
-    certificate: Option<PathBuf>,
+    tls: Option<Arc<ServerTls>>,
     token: Option<String>,
 }
 
 impl Guard {
-    pub fn new(address: &Address, tls: Option<&Path>, token_file: Option<&Path>) -> Result<Self> {
+    pub fn new(
+        address: &Address,
+        tls: Option<Arc<ServerTls>>,
+        token_file: Option<&Path>,
+    ) -> Result<Self> {
         Ok(Self {
             checks_host: matches!(address, Address::Tcp(_)),
-            certificate: tls.map(|directory| directory.join(CERTIFICATE_FILE)),
+            tls,
             token: token_file.map(read_token).transpose()?,
         })
     }
@@ -71,9 +72,7 @@ impl Guard {
         if matches!(name, ServerName::IpAddress(_)) || host.eq_ignore_ascii_case("localhost") {
             return Some(());
         }
-        // Read each time, since a renewed certificate may have new names.
-        let certificate = CertificateDer::from_pem_file(self.certificate.as_ref()?).ok()?;
-        verify_server_name(&ParsedCertificate::try_from(&certificate).ok()?, &name).ok()
+        self.tls.as_ref()?.is_for(&name).then_some(())
     }
 }
 
@@ -123,13 +122,20 @@ mod tests {
         refusal.map_or(200, |refusal| refusal.status().as_u16())
     }
 
-    #[test]
-    fn a_foreign_host_name_is_refused_unless_the_certificate_has_it() {
+    #[tokio::test]
+    async fn a_foreign_host_name_is_refused_unless_the_certificate_has_it() {
         let directory = tempfile::tempdir().unwrap();
         let made = rcgen::generate_simple_self_signed(["*.fleet.test".to_owned()]).unwrap();
-        std::fs::write(directory.path().join(CERTIFICATE_FILE), made.cert.pem()).unwrap();
+        for (name, text) in [
+            ("ca.pem", made.cert.pem()),
+            ("cert.pem", made.cert.pem()),
+            ("key.pem", made.signing_key.serialize_pem()),
+        ] {
+            std::fs::write(directory.path().join(name), text).unwrap();
+        }
+        let tls = ServerTls::load(directory.path(), true).await.unwrap();
         let plain = Guard::new(&Address::loopback(1), None, None).unwrap();
-        let named = Guard::new(&Address::loopback(1), Some(directory.path()), None).unwrap();
+        let named = Guard::new(&Address::loopback(1), Some(tls), None).unwrap();
 
         for host in ["localhost:7451", "LOCALHOST", "127.0.0.1:80", "[::1]:7451"] {
             assert_eq!(status(&plain, header::HOST, host), 200, "{host}");

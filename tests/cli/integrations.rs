@@ -120,6 +120,27 @@ fn with_certificates_and_a_token_pages_need_both() {
 }
 
 #[test]
+fn health_probes_need_no_token_and_tell_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("token"), "sesame").unwrap();
+    for name in ["agent", "aggregator", "run"] {
+        let address = free_address();
+        let mut command = daemon(directory.path(), name, &address);
+        let _daemon = Process::start(command.args(["--token-file", "token"]));
+        let ask = |request, host| exchange(connect(&address), request, &format!("Host: {host}"));
+        for request in ["GET /healthz", "GET /readyz"] {
+            let answer = ask(request, "shop.svc");
+            assert!(answer.starts_with("HTTP/1.1 200"), "{name}: {answer}");
+            assert!(answer.ends_with("\r\n\r\nok\n"), "{name}: {answer}");
+        }
+        for request in ["GET /metrics", "GET /healthz/../metrics", "GET /unknown"] {
+            let answer = ask(request, "localhost");
+            assert!(answer.starts_with("HTTP/1.1 401"), "{name}: {answer}");
+        }
+    }
+}
+
+#[test]
 fn an_agent_that_knows_nothing_yet_asks_for_its_full_weight() {
     let (directory, address) = (tempfile::tempdir().unwrap(), free_address());
     let mut command = daemon(directory.path(), "agent", "127.0.0.1:0");

@@ -38,7 +38,7 @@ fn sources(module: &str) -> Vec<(String, String)> {
         let code: Vec<_> = code
             .filter(|line| !line.trim_start().starts_with("//"))
             .collect();
-        (path, code.join("\n"))
+        (path, spell_out_imports(&code.join("\n")))
     };
     let sources: Vec<_> = paths
         .map(|path| path.display().to_string())
@@ -47,6 +47,40 @@ fn sources(module: &str) -> Vec<(String, String)> {
         .collect();
     assert!(!sources.is_empty(), "{module} has no source");
     sources
+}
+
+/// Turns `use std::{fs, io};` into whole paths, so that a search finds `std::fs`.
+fn spell_out_imports(code: &str) -> String {
+    let mut plain = String::new();
+    for statement in code.split_inclusive(';') {
+        let import = statement.rsplit_once("use ");
+        let Some((before, tree)) = import.filter(|(_, tree)| tree.contains("::{")) else {
+            plain += statement;
+            continue;
+        };
+        plain += before;
+        let mut prefixes = Vec::new();
+        for piece in tree.split_inclusive(['{', ',', '}']) {
+            let name = piece.trim_end_matches(['{', ',', '}', ';']).trim();
+            if piece.ends_with('{') {
+                prefixes.push(name);
+            } else if !name.is_empty() {
+                plain += &format!("use {}{name};\n", prefixes.concat());
+            }
+            if piece.ends_with('}') {
+                prefixes.pop();
+            }
+        }
+    }
+    plain
+}
+
+#[test]
+fn braces_hide_no_import() {
+    assert_eq!(
+        spell_out_imports("use std::{\n    io::{self, Read},\n    fs,\n};let a = {1};"),
+        "use std::io::self;\nuse std::io::Read;\nuse std::fs;\nlet a = {1};"
+    );
 }
 
 #[test]

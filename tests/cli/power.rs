@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use tailcast::publish::Hub;
-use tailcast::rpc::listener::Listener;
-use tailcast::rpc::tls::Audience;
+use tailcast::rpc::listener::{Audience, Listener};
 use tailcast::rpc::{Address, server};
 use tailcast::types::{Forecast, Prediction, Quantiles, State, Target};
 use tempfile::TempDir;
@@ -81,7 +80,7 @@ impl Machine {
         let (sender, load) = watch::channel(Some(0.1));
         let (address, hub) = (Address::Unix(self.path("agent.sock")), Hub::default());
         let agent = async move {
-            let listener = Listener::bind(&address, None, Audience::CertifiedGrpc).await?;
+            let listener = Listener::bind(&address, None, Audience::Subscribers).await?;
             tokio::spawn(server::serve(
                 listener,
                 server::routes(hub.clone(), 4).await?,
@@ -128,6 +127,9 @@ fn cores_follow_the_forecast_and_return_when_the_agent_hangs_or_dies() {
     let controller =
         Process::start(&mut machine.control(&format!("--lever hotplug --http {http}")));
     controller.wait_for_output("keeping full capacity", 30);
+    for probe in ["/healthz", "/readyz"] {
+        assert_eq!(crate::support::http_get(&http, probe).unwrap(), "ok\n");
+    }
     let agent = machine.agent(&["web"]);
     for (load, cpus) in [(Some(0.1), 1), (Some(2.0), 3), (None, 4), (Some(0.1), 1)] {
         agent.send(load).unwrap();

@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpListener;
 
 use self::weight::{FULL_PERCENT, Weight};
 use crate::daemon;
 use crate::publish::{Filter, Hub};
+use crate::rpc::listener::Listener;
 use crate::types::Timestamp;
 
 /// Long enough for two checks at HAProxy's default interval.
@@ -43,10 +43,10 @@ impl AgentCheck {
         }
     }
 
-    pub async fn serve(self: Arc<Self>, mut listener: TcpListener) {
+    /// Answers each connection at once and closes it, so that none is ever idle.
+    pub async fn serve(self: Arc<Self>, mut listener: Listener) {
         loop {
-            // This `accept` waits out errors.
-            let (mut stream, _) = axum::serve::Listener::accept(&mut listener).await;
+            let mut stream = listener.next().await;
             let line = format!("{}%\n", self.percent(daemon::now()));
             // A new socket has room for a line, so no client can make this wait.
             if let Err(error) = stream.write_all(line.as_bytes()).await {

@@ -1,12 +1,16 @@
 use std::time::Duration;
 
 use tailcast::daemon::now;
+use tailcast::publish::Filter;
+use tailcast::rpc::client::subscribe;
+use tailcast::rpc::history::read_group;
 use tailcast::rpc::proto;
 use tailcast::store::batch::MAX_UNPACKED_BYTES;
+use tailcast::types::{Cpu, Target, Window};
 use tonic::Code;
 
 use super::{assert_says, observing};
-use crate::support::fleet::{Link, Site, Traffic, seal};
+use crate::support::fleet::{Link, Site, Traffic, recent, seal};
 use crate::support::{Process, failure, json};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -161,4 +165,40 @@ fn a_bad_config_is_named() {
     ] {
         assert_says(failure(&mut Site::new(config).aggregator(""), 1), named);
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn impossible_figures_go_missing_and_no_prediction_outlives_its_window() {
+    let site = Site::new("");
+    let _aggregator = site.start("");
+    let mut link = Link::open(&site.remote(None), "web-1").await.unwrap();
+    let mut wild = observing(2.0);
+    wild.observed.as_mut().unwrap().requests = Some(-1e9);
+    wild.observed.as_mut().unwrap().throughput = Some(1e300);
+    wild.expires = Some(now().plus_seconds(10 * 365 * 86_400).into());
+    let mut subscriber = subscribe(site.remote(None), Filter::default());
+    link.live.publish(wild).await;
+
+    let heard = subscriber.next().await.unwrap();
+    let observed: Vec<_> = heard.outlook.observed.present().collect();
+    assert_eq!(observed, [(Target::Cpu, 2.0)]);
+    assert!(heard.expires <= now().plus_seconds(11), "{}", heard.expires);
+    site.expect_problem("reports an impossible");
+
+    let window = Window {
+        cpu: Some(Cpu::new(-1e9, 4.0, 1)),
+        ..Traffic::busy().window(now().floor(1), 1)
+    };
+    link.history
+        .store(seal(vec![window.clone()]))
+        .await
+        .unwrap();
+    let stored = read_group(&site.remote(None), recent("web-1", 60)).await;
+    assert_eq!(
+        stored.unwrap()[0].1,
+        [Window {
+            cpu: None,
+            ..window
+        }]
+    );
 }

@@ -1,8 +1,12 @@
 //! The aggregator, and the commands that operate it.
 
+mod certificates;
+mod connections;
+mod guards;
 mod history;
 mod limits;
 mod models;
+mod revocation;
 mod security;
 mod subscribers;
 

@@ -3,13 +3,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tailcast::daemon::now;
-use tailcast::rpc::access::Role;
+use tailcast::rpc::Address;
 use tailcast::rpc::authority::Authority;
+use tailcast::rpc::client::Remote;
+use tailcast::rpc::holder::Role;
+use tailcast::rpc::tls;
 use tonic::Code;
 
 use super::{assert_says, observing};
 use crate::support::fleet::{Link, Site, Traffic, Uploader, seal};
-use crate::support::{Process, failure, stdout};
+use crate::support::{Process, failure, json, metric, stdout};
 
 const HOLDERS: [&str; 4] = [
     "aggregator localhost",
@@ -18,14 +21,14 @@ const HOLDERS: [&str; 4] = [
     "admin ops",
 ];
 
-fn secured() -> (Site, Process) {
+pub fn secured() -> (Site, Process) {
     let site = Site::new("");
     site.certify(&HOLDERS);
     let aggregator = site.start("--tls tls/aggregator");
     (site, aggregator)
 }
 
-fn call(site: &Site, command: &str, tls: &str) -> std::process::Command {
+pub fn call(site: &Site, command: &str, tls: &str) -> std::process::Command {
     site.run(&format!("{command} {} --tls {tls}", site.address))
 }
 
@@ -37,12 +40,13 @@ fn issue(site: &Site, role: Role, name: &str, seconds: i64) {
             role,
             name,
             &[],
+            &[],
             now().plus_seconds(-100)..now().plus_seconds(seconds),
         )
         .unwrap();
 }
 
-fn copy(site: &Site, from: &str, to: &str, files: &[&str]) {
+pub fn copy(site: &Site, from: &str, to: &str, files: &[&str]) {
     for file in files {
         fs::copy(site.path(from).join(file), site.path(to).join(file)).unwrap();
     }
@@ -128,15 +132,67 @@ async fn subscribers_read_admins_operate_and_an_agent_sees_only_itself() {
     stdout(&mut call(&site, "models retrain", "tls/admin-ops"));
 }
 
-#[test]
-fn plain_loopback_cannot_operate() {
+/// Other users are tried in the system tests, which can be root.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn without_tls_the_aggregators_own_user_reports_and_operates() {
     let site = Site::new("");
     let _aggregator = site.start("");
-    let refusal = failure(
-        &mut site.run(&format!("models retrain {}", site.address)),
-        1,
-    );
-    assert_says(refusal, "Unix socket");
+    let mut link = Link::open(&site.remote(None), "web-1").await.unwrap();
+    link.live.publish(observing(1.0)).await;
+    link.history.store(seal(Vec::new())).await.unwrap();
+    stdout(&mut site.run(&format!("watch {} --count 1", site.address)));
+    let reply = json(&mut site.run(&format!("models retrain {} --json", site.address)));
+    assert_eq!(reply["groups"][0]["group"], "shop");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_aggregator_on_an_agents_certificate_is_told_nothing_and_believed_in_nothing() {
+    let site = Site::new("");
+    site.certify(&HOLDERS);
+    let _impostor = site.start("--tls tls/agent-web-1");
+    let why = r#"needs an aggregator's certificate, and its own is for the agent "web-1""#;
+    site.expect_problem("agents will refuse this aggregator");
+
+    site.log("web-2", []);
+    let agent = Site::serve(&mut site.agent("web-2", "--tls tls/agent-web-2"));
+    agent.wait_for_output(why, 30);
+    assert_eq!(metric(&site.http, "tailcast_aggregator_nodes"), Some(0.0));
+    for command in ["history", "models list"] {
+        assert_says(failure(&mut call(&site, command, "tls/admin-ops"), 1), why);
+    }
+
+    // An agent does serve its own predictions.
+    let socket = Remote {
+        addresses: vec![Address::Unix(site.path("state/admin.sock"))],
+        tls: None,
+    };
+    let mut links = Vec::new();
+    for node in ["web-1", "web-3"] {
+        links.push(Link::open(&socket, node).await.unwrap());
+        links.last().unwrap().live.publish(observing(1.0)).await;
+    }
+    let watch = |node| {
+        let command = format!("watch --count 1 --node {node}");
+        call(&site, &command, "tls/subscriber-scaler")
+    };
+    assert_says(stdout(&mut watch("web-1")), "web-1/");
+    assert_says(failure(&mut watch("web-3"), 1), why);
+}
+
+#[test]
+fn a_client_says_what_is_wrong_with_a_server_and_when_it_has_gone() {
+    let (site, mut aggregator) = secured();
+    site.log("web-1", []);
+    let agent = Site::serve(&mut site.agent("web-1", "--tls tls/agent-web-1"));
+    let watcher = Process::start(&mut call(&site, "watch", "tls/admin-ops"));
+    watcher.wait_for_output("web-1/", 60);
+    drop(agent);
+    aggregator.kill();
+    watcher.wait_for_output("the other end closed it", 30);
+
+    let _plain = site.start("");
+    let refusal = failure(&mut call(&site, "history", "tls/admin-ops"), 1);
+    assert_says(refusal, "it may be running without --tls");
 }
 
 #[test]
@@ -181,12 +237,19 @@ async fn an_expired_certificate_is_refused_even_on_a_connection_that_it_opened()
     );
     aggregator.wait_for_output("expired", 10);
 
-    issue(&site, Role::Agent, "web-1", 4);
+    issue(&site, Role::Agent, "web-1", 8);
     let mut link = Link::open(&site.remote(Some("agent-web-1")), "web-1")
         .await
         .unwrap();
-    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-    assert!(link.history.store(seal(Vec::new())).await.is_err());
+    link.history.store(seal(Vec::new())).await.unwrap();
+    link.wait_until_cut_off().await;
+    let end = tls::holder_of(&site.path("tls/agent-web-1"))
+        .unwrap()
+        .valid
+        .end;
+    assert!(now() >= end, "it was cut off while it was valid");
+    let refusal = site.remote(Some("agent-web-1")).connect().await;
+    assert_says(refusal.unwrap_err(), "our certificate expired");
 }
 
 #[test]
@@ -204,7 +267,8 @@ fn certificates_are_replaced_without_a_restart_and_broken_ones_are_ignored() {
         &["key.pem", "ca.pem"],
     );
     stdout(&mut call(&site, "history", "next/admin-ops"));
-    failure(&mut call(&site, "history", "tls/admin-ops"), 1);
+    let refusal = failure(&mut call(&site, "history", "tls/admin-ops"), 1);
+    assert_says(refusal, "another authority");
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! An agent's side of the protocol, without an agent.
 
+use std::error::Error;
+use std::time::Duration;
+
 use tailcast::daemon::now;
 use tailcast::rpc::client::Remote;
 use tailcast::rpc::proto::fleet_client::FleetClient;
@@ -72,6 +75,13 @@ impl Link {
             history,
             assignments,
         })
+    }
+
+    /// Waits until the connection itself fails, as opposed to the report being refused.
+    pub async fn wait_until_cut_off(&mut self) {
+        let ended = tokio::time::timeout(Duration::from_secs(60), self.refusal()).await;
+        let status = ended.expect("the connection is closed");
+        assert!(status.source().is_some(), "{status}");
     }
 
     /// Waits until the aggregator ends the report.

@@ -4,3 +4,4 @@ mod durability;
 mod examples;
 mod namespace;
 mod retraining;
+mod users;

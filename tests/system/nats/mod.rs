@@ -8,5 +8,6 @@ use tailcast::store::{batch, block, timeline};
 mod suite;
 
 mod failover;
+mod revocation;
 mod setup;
 mod store;
