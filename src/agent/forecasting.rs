@@ -151,6 +151,9 @@ impl ServiceForecast {
                 kept.display()
             );
         }
+        // What was saved may name templates in a form that may no longer leave the node.
+        let disclosure = service.pipeline.disclosure().unwrap_or_default();
+        forecaster.rename_templates(|template| disclosure.conceal(template));
         let source = Source {
             node: node.to_owned(),
             service: service.name.clone(),

@@ -5,6 +5,7 @@
 //! hanging for minutes.
 
 mod committer;
+mod concealing;
 mod forecasting;
 mod meters;
 mod metrics;
@@ -16,6 +17,7 @@ mod uplink;
 
 pub use models::read_model;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -24,6 +26,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
 use self::committer::{Committer, SharedSpool};
+use self::concealing::SpoolConcealer;
 use self::forecasting::{ForecastEvent, Forecasting};
 use self::meters::Meters;
 use self::metrics::AgentMetrics;
@@ -117,6 +120,7 @@ impl Agent {
         )
         .await?;
 
+        let concealer = Arc::new(SpoolConcealer::new(services)?);
         let uplink = has_aggregator.then(|| {
             let (drained, on_drained) = watch::channel(());
             let uplink = Uplink {
@@ -128,6 +132,7 @@ impl Agent {
                 services: services.iter().map(introduction).collect(),
                 hub: hub.clone(),
                 spool,
+                concealer,
                 metrics: metrics.clone(),
                 drained,
             };

@@ -16,6 +16,8 @@ use crate::types::{Flow, Timestamp};
 const BURST_SECONDS: f64 = 3.0;
 /// After this many lines in a row that do not parse, the log counts as not understood.
 const UNPARSED_RUN: u64 = 20;
+/// A route or exclusion that none of so many requests has matched is most likely mistyped.
+const PATTERN_PATIENCE: u64 = 100_000;
 
 /// How well the log is known at present.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +39,7 @@ pub struct Service {
     /// The totals of events and unparsed lines when a line last parsed.
     last_parsed: (u64, u64),
     has_named_format: bool,
+    has_judged_patterns: bool,
     format: LogOnce,
     metrics: ServiceMetrics,
 }
@@ -90,6 +93,7 @@ impl Service {
             caught_up: None,
             last_parsed: (0, 0),
             has_named_format: false,
+            has_judged_patterns: false,
             format: LogOnce::default(),
             metrics,
         })
@@ -140,6 +144,11 @@ impl Service {
         {
             tracing::info!("{}: reading {format}", self.name);
             self.has_named_format = true;
+        }
+        if parsed >= PATTERN_PATIENCE && !std::mem::replace(&mut self.has_judged_patterns, true) {
+            for message in self.counter.unmatched_patterns() {
+                tracing::warn!("{}: {message}", self.name);
+            }
         }
         let run = totals.unparsed - self.last_parsed.1;
         let is_understood = run < if parsed == 0 { 1 } else { UNPARSED_RUN };

@@ -1,6 +1,7 @@
 //! The two lanes to the aggregator: predictions live, history from the spool.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +11,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Streaming};
 
 use super::committer::SharedSpool;
+use super::concealing::SpoolConcealer;
 use super::metrics::AgentMetrics;
 use super::models::ModelFiles;
 use crate::daemon::{self, LogOnce};
@@ -34,6 +36,7 @@ pub struct Uplink {
     pub services: Vec<proto::Service>,
     pub hub: Hub,
     pub spool: SharedSpool,
+    pub concealer: Arc<SpoolConcealer>,
     pub metrics: AgentMetrics,
     /// Set each time that the spool is found empty.
     pub drained: watch::Sender<()>,
@@ -151,11 +154,13 @@ impl Uplink {
         stored: Option<(String, u64)>,
         bytes: usize,
     ) -> Result<proto::StoreRequest> {
+        let concealer = self.concealer.clone();
         let advance = move |spool: &mut Spool| {
             if let Some((instance, last)) = stored {
                 spool.acknowledge(&instance, last);
             }
-            (spool.instance().to_owned(), spool.unsent(bytes))
+            let unsent = spool.unsent(bytes).map(|unsent| concealer.conceal(unsent));
+            (spool.instance().to_owned(), unsent)
         };
         let (instance, unsent) = self.spool.with(advance).await;
         let batches =

@@ -5,19 +5,20 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::log_args::LogArgs;
-use super::output;
-use crate::input::logs::{count_logs, in_sequence};
+use super::{inspect_text, output};
+use crate::input::logs::{audit_logs, count_logs, in_sequence};
 use crate::logs::Format;
-use crate::pipeline::Totals;
+use crate::pipeline::{Pipeline, Totals};
 use crate::templates::MALFORMED;
 use crate::types::{Target, Template, Timestamp, Window};
 
-/// Show what tailcast reads in finished logs: totals, windows or templates
+/// Show what tailcast reads in finished logs: totals, windows, templates or labels
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   tailcast inspect /var/log/nginx/access.log*
   tailcast inspect --templates --route '/users/{name}' access.log
+  tailcast inspect --labels access.log
   tailcast inspect --windows --window 60 slow.log.zst > minutes.csv")]
 pub struct Args {
     /// Logs or globs, in any order: plain, .gz, .zst, or - for standard input
@@ -28,12 +29,21 @@ pub struct Args {
     reading: LogArgs,
 
     /// Print a CSV row for each window
-    #[arg(long, conflicts_with = "templates")]
+    #[arg(long, conflicts_with = "text")]
     windows: bool,
 
-    /// Print every template, exactly as it would leave the node
-    #[arg(long)]
+    /// Print every template that could leave the node; those with a count of 0 only from an agent
+    /// that started at another time
+    #[arg(long, group = "text")]
     templates: bool,
+
+    /// Print the name that each label such as {#3fa} stands for, and the config line that reveals it
+    #[arg(long, group = "text")]
+    labels: bool,
+
+    /// Also list the backends that this variable gives, such as '$host'
+    #[arg(long, value_name = "VARIABLE", requires = "text")]
+    split_by: Option<String>,
 
     /// Print JSON
     #[arg(long)]
@@ -41,7 +51,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let settings = args.reading.settings();
+    let mut settings = args.reading.settings();
+    settings.split_by = args.split_by;
     let mut counts = foldhash::HashMap::<Template, u64>::default();
     let mut windows = Vec::new();
     let mut add = |mut window: Window| {
@@ -62,7 +73,13 @@ pub fn run(args: Args) -> Result<()> {
         }
     };
     let progress = output::progress("reading");
-    let (totals, format) = count_logs(&args.logs, &settings, &progress, &mut add)?;
+    let (totals, format, audited) = if args.templates || args.labels {
+        let (pipeline, format) = audit_logs(&args.logs, &settings, &progress, &mut add)?;
+        (pipeline.totals().clone(), format, Some(pipeline))
+    } else {
+        let (totals, format) = count_logs(&args.logs, &settings, &progress, &mut add)?;
+        (totals, format, None)
+    };
     drop(progress);
     warn(&totals, &format);
     let malformed = counts.get(&Template::new(MALFORMED));
@@ -71,8 +88,11 @@ pub fn run(args: Args) -> Result<()> {
     }
     if args.windows {
         print_windows(in_sequence(windows), args.json)
-    } else if args.templates {
-        print_templates(counts.into_iter().collect(), args.json)
+    } else if let Some(audit) = audited.as_ref().and_then(Pipeline::audit) {
+        match args.labels {
+            true => inspect_text::print_labels(counts, audit, args.json),
+            false => inspect_text::print_templates(counts, audit, args.json),
+        }
     } else {
         print_totals(&totals, &format, counts.len(), args.json)
     }
@@ -120,18 +140,6 @@ fn print_totals(totals: &Totals, format: &Format, templates: usize, as_json: boo
         }
     }
     Ok(())
-}
-
-fn print_templates(mut counts: Vec<(Template, u64)>, as_json: bool) -> Result<()> {
-    counts.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.text().cmp(b.0.text())));
-    if as_json {
-        let row =
-            |(template, count): &(Template, u64)| json!({"template": template, "count": count});
-        return output::json(&json!({"templates": Value::from_iter(counts.iter().map(row))}));
-    }
-    let row = |(template, count): &(Template, u64)| vec![count.to_string(), template.to_string()];
-    let rows: Vec<_> = counts.iter().map(row).collect();
-    Ok(output::table(&["count", "template"], &rows)?)
 }
 
 /// The columns after `timestamp`. `requests` is a count, and the other targets have their own units.

@@ -14,6 +14,10 @@ pub struct LogArgs {
     #[arg(long = "route", value_name = "PATTERN")]
     pub routes: Vec<String>,
 
+    /// Show this name as text, in place of a label such as {#3fa} (repeatable)
+    #[arg(long, value_name = "NAME")]
+    pub reveal: Vec<String>,
+
     /// Leave out a route, such as /healthz, or statements that start so, such as 'select 1' (repeatable)
     #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
@@ -41,12 +45,14 @@ impl LogArgs {
         let Self {
             format,
             routes,
+            reveal,
             exclude,
             window,
             sampled_one_in,
         } = self.clone();
         settings.format = format.or(settings.format.take());
         settings.routes.extend(routes);
+        settings.reveal.extend(reveal);
         settings.exclude.extend(exclude);
         settings.window_seconds = window.unwrap_or(settings.window_seconds);
         settings.sampled_one_in = sampled_one_in.unwrap_or(settings.sampled_one_in);

@@ -13,6 +13,7 @@ mod demo;
 mod generate;
 mod history;
 mod inspect;
+mod inspect_text;
 mod manual;
 mod models;
 mod run;

@@ -85,6 +85,21 @@ impl OnlineCosts {
         }
     }
 
+    /// Gives the templates other texts. Of those that come to share one, the first keeps its cost.
+    pub fn rename_templates(&mut self, rename: impl Fn(&Template) -> Template) {
+        for mut named in std::mem::take(&mut self.named) {
+            named.template = rename(&named.template);
+            if self.find(&named.template).is_ok() {
+                // Its input waits, under a text that no request has, for the next newcomer.
+                self.merge_into_others(named.input);
+                (named.template, named.rate) =
+                    (Template::new(&format!("{{{}}}", named.input)), 0.0);
+            }
+            let (Ok(at) | Err(at)) = self.find(&named.template);
+            self.named.insert(at, named);
+        }
+    }
+
     fn is_ready(&self) -> bool {
         self.fitted >= FEWEST_WINDOWS
     }
@@ -229,6 +244,27 @@ mod tests {
         };
         window.sort_templates();
         window
+    }
+
+    #[test]
+    fn renamed_templates_keep_their_costs_and_not_their_texts() {
+        let (mut costs, mut rng) = (OnlineCosts::default(), fastrand::Rng::with_seed(1));
+        for _ in 0..200 {
+            let requests = [("ann", 0.02), ("bob", 0.02), ("cheap", 0.001)];
+            costs.learn(&window(
+                &requests.map(|(text, cost)| (text.into(), rng.u32(..50), cost)),
+            ));
+        }
+        costs.rename_templates(|old| {
+            Template::new(["user", "cheap"][usize::from(old.text() == "cheap")])
+        });
+        let mut busy = Vec::from_iter(costs.busiest().filter(|entry| entry.1 > 0.0));
+        busy.sort_by_key(|entry| entry.0.text());
+        assert_eq!(
+            Vec::from_iter(busy.iter().map(|entry| entry.0.text())),
+            ["cheap", "user"]
+        );
+        assert!((busy[1].2.unwrap() - 0.02).abs() < 0.001);
     }
 
     #[test]

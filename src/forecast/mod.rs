@@ -43,7 +43,7 @@ pub use self::step::Step;
 use self::trained::{ActiveModel, estimates};
 use crate::costs::online::OnlineCosts;
 use crate::model::{Model, Runner};
-use crate::types::{Forecast, Outlook, ROLLUP_SECONDS, Target, TemplateCost, Window};
+use crate::types::{Forecast, Outlook, ROLLUP_SECONDS, Target, Template, TemplateCost, Window};
 
 /// A new model is shown this many past windows, so that it has a full sequence at once.
 const REPLAYED_WINDOWS: usize = 16;
@@ -151,6 +151,13 @@ impl Forecaster {
         }
         self.learned = saved;
         Ok(())
+    }
+
+    /// Gives the templates that it has learned of other texts, and keeps their costs.
+    pub fn rename_templates(&mut self, rename: impl Fn(&Template) -> Template) {
+        if let Some(costs) = &mut self.learned.costs {
+            costs.rename_templates(rename);
+        }
     }
 
     /// Lets a model's networks join the ensemble from the next window on, in place of the last one's.

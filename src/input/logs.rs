@@ -100,17 +100,28 @@ pub fn count_logs(
     each: &mut dyn FnMut(Window),
 ) -> Result<(Totals, Format)> {
     let paths = oldest_first(paths, settings)?;
-    let (counter, format) = count(&paths, settings, progress, each)?;
+    let (counter, format) = count(&paths, Pipeline::new(settings)?, progress, each)?;
     Ok((counter.totals().clone(), format))
 }
 
-fn count(
+/// As [`count_logs`], and returns the pipeline with its audit of all that could leave the node.
+pub fn audit_logs(
     paths: &[PathBuf],
     settings: &PipelineSettings,
     progress: &dyn Fn(f64),
     each: &mut dyn FnMut(Window),
 ) -> Result<(Pipeline, Format)> {
     let mut counter = Pipeline::new(settings)?;
+    counter.start_audit();
+    count(&oldest_first(paths, settings)?, counter, progress, each)
+}
+
+fn count(
+    paths: &[PathBuf],
+    mut counter: Pipeline,
+    progress: &dyn Fn(f64),
+    each: &mut dyn FnMut(Window),
+) -> Result<(Pipeline, Format)> {
     counter.skip_quiet_windows();
     let mut drain = |counter: &mut Pipeline, clock| {
         while let Some(counted) = counter.close_next(clock) {
@@ -138,6 +149,9 @@ fn count(
         .collect();
     let format = counter.format();
     let format = format.with_context(|| format!("{}: the log is empty", names.join(", ")))?;
+    for message in counter.unmatched_patterns() {
+        tracing::warn!("{message}");
+    }
     Ok((counter, format))
 }
 
@@ -158,7 +172,12 @@ pub fn read_requests(
         *path = file.path().into();
     }
     let paths = oldest_first(&paths, settings)?;
-    let (counter, format) = count(&paths, settings, &|share| progress(share / 2.0), &mut drop)?;
+    let (counter, format) = count(
+        &paths,
+        Pipeline::new(settings)?,
+        &|share| progress(share / 2.0),
+        &mut drop,
+    )?;
     let totals = counter.totals().clone();
     let (mut parser, mut templater) = counter.into_parts();
     templater.stop_learning();

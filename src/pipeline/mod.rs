@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::settings::PipelineSettings;
 use crate::logs::{Cursor, Format, Parser, Request, Visitor};
-use crate::templates::{SavedRoutes, Templater};
+use crate::templates::{Audit, SavedRoutes, Templater};
 use crate::types::{Flow, Template, Timestamp};
 pub use crate::windows::{Clock, Counted};
 use crate::windows::{SavedWindows, Windows};
@@ -68,6 +68,7 @@ pub struct Pipeline {
 /// All that comes after the parser.
 struct Stages {
     templater: Templater,
+    audit: Option<Box<Audit>>,
     windows: Windows,
     totals: Totals,
     sampled_one_in: u32,
@@ -86,7 +87,8 @@ impl Pipeline {
         Ok(Self {
             parser: Parser::new(settings.format.as_deref(), settings.split_by.as_deref())?,
             stages: Stages {
-                templater: Templater::new(&settings.routes, &settings.exclude)?,
+                templater: Templater::new(settings.disclosure()?, &settings.exclude)?,
+                audit: None,
                 windows: Windows::new(settings.window_seconds, settings.max_lateness_seconds),
                 totals: Totals::default(),
                 sampled_one_in: settings.sampled_one_in,
@@ -99,6 +101,22 @@ impl Pipeline {
     /// file is not yet known to be quiet.
     pub fn skip_quiet_windows(&mut self) {
         self.stages.windows.skip_quiet_windows();
+    }
+
+    /// From now on, also notes all that could leave the node. Reading is then several times slower.
+    pub fn start_audit(&mut self) {
+        self.stages.audit = Some(Box::new(Audit::like(&self.stages.templater)));
+    }
+
+    /// What has been noted since [`Self::start_audit`].
+    pub fn audit(&self) -> Option<&Audit> {
+        self.stages.audit.as_deref()
+    }
+
+    /// What to tell the user of each route or exclusion that no request has matched.
+    pub fn unmatched_patterns(&self) -> impl Iterator<Item = String> {
+        let patterns = self.stages.templater.unmatched_patterns();
+        patterns.map(|pattern| format!("the pattern `{pattern}` matches no request"))
     }
 
     /// Counts the whole records in `bytes`, and returns their length. The rest must be given again.
@@ -124,7 +142,10 @@ impl Pipeline {
         let Stages {
             windows, templater, ..
         } = &mut self.stages;
-        let counted = windows.close_next(clock, templater);
+        let mut counted = windows.close_next(clock, templater);
+        if let Some(counted) = counted.as_mut().filter(|it| !it.backends.is_empty()) {
+            self.stages.conceal_backends(counted);
+        }
         self.stages.update_mishaps();
         counted
     }
@@ -178,13 +199,14 @@ impl Pipeline {
             version == SAVE_VERSION,
             "the saved counter has version {version}, and this release reads {SAVE_VERSION}"
         );
-        let saved: SavedPipeline =
+        let mut saved: SavedPipeline =
             rmp_serde::from_slice(body).context("the saved counter is damaged")?;
         let Stages {
             windows, templater, ..
         } = &mut self.stages;
         windows.settle(templater);
         templater.restore(&saved.routes);
+        (templater.disclosure()).conceal_windows(saved.windows.open_windows());
         windows.restore(saved.windows);
         Ok(())
     }
@@ -196,6 +218,13 @@ impl Pipeline {
 }
 
 impl Stages {
+    fn conceal_backends(&mut self, counted: &mut Counted) {
+        if let Some(audit) = &mut self.audit {
+            (counted.backends.iter()).for_each(|(name, _)| audit.add_backend(name));
+        }
+        (self.templater.disclosure()).conceal_backends(&mut counted.backends);
+    }
+
     fn update_mishaps(&mut self) {
         let anomalies = self.windows.anomalies();
         self.totals.late = anomalies.late;
@@ -207,6 +236,9 @@ impl Stages {
 impl Visitor for Stages {
     #[inline(always)]
     fn request(&mut self, request: &Request<'_>) {
+        if let Some(audit) = &mut self.audit {
+            audit.request(request);
+        }
         if self.templater.is_crowded() {
             self.windows.settle(&mut self.templater);
             self.templater.compact();

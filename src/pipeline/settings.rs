@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use crate::templates::Disclosure;
+
 const MAX_WINDOW_SECONDS: u32 = 86_400;
 const MAX_LATENESS_SECONDS: u32 = 3_600;
 
@@ -16,6 +18,8 @@ pub struct PipelineSettings {
     pub window_seconds: u32,
     /// Patterns that take the place of learned routes.
     pub routes: Vec<String>,
+    /// Names that leave the node as text, although they are not made of route words.
+    pub reveal: Vec<String>,
     /// Patterns of routes, or starts of statements, that are not counted.
     pub exclude: Vec<String>,
     /// The variable whose values each get a series of their own.
@@ -32,6 +36,7 @@ impl Default for PipelineSettings {
             format: None,
             window_seconds: 1,
             routes: Vec::new(),
+            reveal: Vec::new(),
             exclude: Vec::new(),
             split_by: None,
             max_lateness_seconds: 15,
@@ -41,6 +46,11 @@ impl Default for PipelineSettings {
 }
 
 impl PipelineSettings {
+    /// The rules for the text that leaves the node.
+    pub fn disclosure(&self) -> Result<Disclosure> {
+        Disclosure::new(&self.routes, &self.reveal, self.split_by.as_deref())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         ensure!(
             (1..=MAX_WINDOW_SECONDS).contains(&self.window_seconds),

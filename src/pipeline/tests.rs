@@ -302,6 +302,24 @@ fn each_backend_has_a_series_beside_the_pool() {
 }
 
 #[test]
+fn a_backend_that_clients_name_gets_a_label_unless_it_is_revealed() {
+    let mut rig = Rig::with(|settings| {
+        settings.format = Some(FORMAT.replace("upstream_addr", "host"));
+        settings.split_by = Some("$host".into());
+        settings.reveal = vec!["Ours.example".into()];
+    });
+    let hosts = ["acme", "ACME", "ours.example"];
+    let log = hosts.map(|host| line(0.5, &format!("200 0.010 / {host}")));
+    rig.read(&log.concat(), Clock::End);
+    let backends = rig.closed[0].backends.iter();
+    let requests = backends.map(|(name, window)| (name.as_str(), window.requests()));
+    assert_eq!(
+        Vec::from_iter(requests),
+        [("ours.example", 1), ("{#e97}", 2)]
+    );
+}
+
+#[test]
 fn backends_are_bounded_and_make_room_once_gone() {
     let mut rig = Rig::with(|settings| settings.split_by = Some("upstream_addr".into()));
     let pool = |now, status, count| {

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Slot;
 use super::segment::{Class, METHODS, Method};
+use super::slot::Slot;
 use crate::types::Template;
 
 const MAX_STATEMENTS: usize = 2048;
@@ -44,6 +44,11 @@ impl NamedRoutes {
         let key = xxh3_64_with_seed(second.as_bytes(), xxh3_64(first.as_bytes()));
         let known = self.slots.get(&key).copied();
         known.unwrap_or_else(|| self.add(key, &[first, second].concat()))
+    }
+
+    /// Whether this fingerprint has been a template.
+    pub fn has_statement(&self, fingerprint: &[u8]) -> bool {
+        self.slots.contains_key(&xxh3_64(fingerprint))
     }
 
     /// `None` if the fingerprint is new and there is no room.

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::segment;
+use super::lexicon::Label;
+use super::segment::{self, Method};
 use crate::types::{Template, TemplateId};
 
 /// A name that is masked, or one of many.
@@ -38,23 +39,47 @@ impl<'a> Route<'a> {
         Some(Self { method, labels })
     }
 
+    /// Whether a label came from a request, as text or not, rather than being a mark.
     pub fn is_name(label: &str) -> bool {
-        !matches!(label, "" | ANY | REST | QUERY) && !label.starts_with(['{', ':'])
+        let is_mark = matches!(label, "" | ANY | REST | QUERY) || label.starts_with(['{', ':']);
+        !is_mark
+            || label
+                .as_bytes()
+                .get(..Label::BYTES)
+                .is_some_and(Label::is_label)
     }
 
-    fn template(&self) -> Template {
+    pub fn method(&self) -> Method {
+        Method::of(self.method.trim_end().as_bytes())
+    }
+
+    /// Without the query, or a last `**`.
+    pub fn path(&self) -> String {
+        let segments = self.labels.iter().copied();
+        Vec::from_iter(segments.take_while(|label| ![QUERY, REST].contains(label))).join("/")
+    }
+
+    /// Another route of the same method.
+    pub fn with_labels(&self, labels: Vec<&'a str>) -> Self {
+        let method = self.method;
+        Self { method, labels }
+    }
+
+    pub fn template(&self) -> Template {
         let text = format!("{}/{}", self.method, self.labels.join("/"));
         Template::new(&text.replace("/?/", "?"))
     }
 
     /// Whether every request of `other` would have got this template, had less been learned.
-    fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         let (labels, takes_rest) = match self.labels.split_last() {
             Some((&REST, labels)) => (labels, true),
             _ => (&self.labels[..], false),
         };
         let fits = |(&mine, &theirs): (&&str, &&str)| {
-            mine == theirs || (mine == ANY && (Self::is_name(theirs) || theirs == ID))
+            mine == theirs
+                || (mine == ANY && (Self::is_name(theirs) || theirs == ID))
+                || (theirs.contains('=') && mine.split('&').eq(bare_keys(theirs)))
         };
         let extra = other.labels.len().checked_sub(labels.len());
         self.method == other.method
@@ -63,40 +88,10 @@ impl<'a> Route<'a> {
     }
 }
 
-/// A model's vocabulary, as the rules that were in force when it was trained.
-pub struct Rules {
-    /// The templates with a mask, from the most specific.
-    masked: Vec<Template>,
-}
-
-impl Rules {
-    pub fn new(vocabulary: &[Template]) -> Self {
-        let specificity = |template: &Template| {
-            let labels = Route::parse(template.text())?.labels;
-            let fixed = labels
-                .iter()
-                .filter(|label| !label.starts_with(ANY))
-                .count();
-            (fixed < labels.len()).then_some(fixed)
-        };
-        let mut masked: Vec<_> = vocabulary
-            .iter()
-            .filter(|t| specificity(t).is_some())
-            .cloned()
-            .collect();
-        masked.sort_by_cached_key(|template| {
-            (std::cmp::Reverse(specificity(template)), template.id())
-        });
-        Self { masked }
-    }
-
-    /// The entry under which a route would have been counted, before its names were learned.
-    pub fn cover(&self, template: &Template) -> Option<&Template> {
-        let route = Route::parse(template.text())?;
-        let covers =
-            |rule: &&Template| Route::parse(rule.text()).is_some_and(|rule| rule.covers(&route));
-        self.masked.iter().find(covers)
-    }
+/// A query's keys without their operations.
+pub fn bare_keys(keys: &str) -> impl Iterator<Item = &str> {
+    let pairs = keys.split('&');
+    pairs.map(|pair| pair.split_once('=').map_or(pair, |(key, _)| key))
 }
 
 /// Merges the route rules behind these templates and their request counts, and returns the templates

@@ -1,6 +1,7 @@
 //! What the parts of a URL are, judged by their shape alone.
 
 use memchr::memchr;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::logs::block::{Padded, first_bits};
 use crate::logs::span;
@@ -15,6 +16,8 @@ pub const METHODS: [&str; 20] = [
 
 /// No name is longer.
 const MAX_NAME_BYTES: usize = 48;
+/// As many Cyrillic letters, each escaped as `\xD0\xBA`.
+const MAX_NON_LATIN_BYTES: usize = 8 * MAX_NAME_BYTES;
 
 /// A place in [`METHODS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +151,8 @@ pub enum SegmentShape {
     Opaque,
     /// It may be part of a route.
     Name,
+    /// A name with letters beyond ASCII, escaped or not.
+    NonLatin,
 }
 
 impl SegmentShape {
@@ -172,7 +177,7 @@ impl SegmentShape {
         let upper = block.within(b'A', b'Z') & all;
         let separators = (block.within(b',', b'.') | block.equal(b'_') | block.equal(b':')) & all;
         if digits | lower | upper | separators != all {
-            return Self::of_odd(part.text());
+            return Self::of_odd(part);
         }
         let letters = lower | upper;
         let hex = (block.within(b'a', b'f') | block.within(b'A', b'F')) & all;
@@ -196,9 +201,23 @@ impl SegmentShape {
         }
     }
 
-    fn of_odd(part: &[u8]) -> Self {
-        let is_email = part.contains(&b'@') || part.windows(3).take(64).any(|at| at == b"%40");
-        if is_email { Self::Token } else { Self::Opaque }
+    #[inline(never)]
+    fn of_odd(part: Padded<'_>) -> Self {
+        let (block, all) = (part.block::<4>(), first_bits(part.len()));
+        let marks = |byte| block.equal(byte) & all;
+        if marks(b'@') | (marks(b'%') & marks(b'4') >> 1 & marks(b'0') >> 2) != 0 {
+            return Self::Token;
+        }
+        // UTF-8 starts each letter beyond ASCII with a byte from C2 up.
+        let high_digits = (block.within(b'C', b'F') | block.within(b'c', b'f')) & all;
+        let escapes = marks(b'%') | (marks(b'\\') << 1 & marks(b'x'));
+        let letters = (block.within(0xC2, 0xF4) & all)
+            | (escapes << 1 & high_digits)
+            | (marks(b'\\') << 1 & marks(b'u'));
+        match letters != 0 && part.len() <= MAX_NON_LATIN_BYTES {
+            true => Self::NonLatin,
+            false => Self::Opaque,
+        }
     }
 }
 
@@ -248,6 +267,19 @@ impl<'a> HashedText<'a> {
         Self {
             text: part.text(),
             hash,
+        }
+    }
+
+    /// As [`Self::read`], but long text is hashed whole.
+    #[inline(always)]
+    pub fn whole(part: Padded<'a>) -> Self {
+        let text = part.text();
+        match text.len() {
+            ..=MAX_NAME_BYTES => Self::read(part),
+            _ => Self {
+                text,
+                hash: xxh3_64(text),
+            },
         }
     }
 }

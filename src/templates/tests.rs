@@ -3,19 +3,28 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use anyhow::Result;
+
+use super::lexicon::Label;
 use super::*;
+use crate::logs::{Action, Request};
+use crate::types::Template;
 
 fn templater(routes: &[&str], exclude: &[&str]) -> Result<Templater> {
     let owned = |texts: &[&str]| texts.iter().map(|&text| text.into()).collect::<Vec<_>>();
-    Templater::new(&owned(routes), &owned(exclude))
+    Templater::new(Disclosure::new(&owned(routes), &[], None)?, &owned(exclude))
 }
 
-fn plain() -> Templater {
+pub fn label(name: &str) -> String {
+    Label::of(name.as_bytes()).text().into()
+}
+
+pub fn plain() -> Templater {
     templater(&[], &[]).unwrap()
 }
 
 /// The template of a request whose window closes at once.
-fn send(templater: &mut Templater, action: Action<'_>, status: u16) -> String {
+pub fn send(templater: &mut Templater, action: Action<'_>, status: u16) -> String {
     if templater.is_crowded() {
         templater.compact();
     }
@@ -52,11 +61,7 @@ fn repeat(templater: &mut Templater, line: &str, times: usize) -> String {
     (0..times).fold(String::new(), |_, _| get(templater, line))
 }
 
-fn fingerprint(statement: &str) -> String {
-    send(&mut plain(), Action::Sql(statement.as_bytes()), 0)
-}
-
-fn word(rng: &mut fastrand::Rng) -> String {
+pub fn word(rng: &mut fastrand::Rng) -> String {
     (0..rng.usize(6..12)).map(|_| rng.lowercase()).collect()
 }
 
@@ -69,7 +74,7 @@ fn values_are_masked_by_shape_however_often_they_come() {
             "DELETE /o/{id}/x",
         ),
         ("/blob/d41d8cd98f00b204e9800998ecf8427e", "GET /blob/{id}"),
-        ("/day/2025-06-10", "GET /day/{id}"),
+        ("/date/2025-06-10", "GET /date/{id}"),
         ("/u/ann@example.com", "GET /u/{id}"),
         ("/u/ann%40example.com", "GET /u/{id}"),
         ("/reset/xDJT1Kq9Zg_dOUAFgcAg", "GET /reset/{id}"),
@@ -281,7 +286,7 @@ fn patterns_and_exclusions_come_first() {
             assert_eq!(template == "excluded", is_excluded, "{statement}");
         }
     }
-    for bad in ["users", "FETCH /a", "/a?b", "/a*"] {
+    for bad in ["users", "FETCH /a", "/a?b=*", "/{#3fa}", "/a*"] {
         assert!(format!("{:#}", self::templater(&[bad], &[]).err().unwrap()).contains(bad));
     }
 }
@@ -308,108 +313,150 @@ fn training_folds_the_names_that_nodes_showed_at_a_position_with_many() {
 }
 
 #[test]
-fn statements_of_one_kind_share_a_fingerprint() {
-    for (template, statements) in [
+fn a_frequent_name_is_text_only_if_it_is_made_of_route_words() {
+    // Stored history and models hold labels, so a name's must never change.
+    assert_eq!(label("acme"), "{#e97}");
+    for (line, name, template) in [
+        ("/users/NAME/feed", "ann.smith", "GET /users/NAME/feed"),
+        ("/webhook/NAME", "k3vq9xzp", "GET /webhook/NAME"),
+        ("/keys/NAME", "AKIAIOSFODNN7EXAMPLE", "GET /keys/NAME"),
+        ("/NAME/invoices", "Acme", "GET /NAME/invoices"),
+        ("/find?NAME=1&q=NAME", "annsmith", "GET /find?q&NAME"),
+        ("/?action=NAME", "annsmith", "GET /?action=NAME"),
         (
-            "select a from t where id in (?)",
-            &[
-                "SELECT a FROM t WHERE id IN (1)",
-                "select  `a`\nfrom t where id in(1,2, 3);",
-                "select a from t where id in ('x', NULL, -4.5e-3, 0x1F)",
-            ][..],
-        ),
-        (
-            "select ? from t where a = ? and b is null",
-            &[
-                "select -1 from t where a=x'1F' and b is null",
-                "select .5 from t where a = _binary 'x' and b IS NULL",
-                "select TRUE from t where a = 'it''s' \"more\" and b is null",
-            ],
-        ),
-        (
-            "insert into t(a, b) values (?, now())",
-            &[
-                "INSERT INTO t (a,b) VALUES (1,NOW())",
-                "insert into t(a, b) values ('(', now()), (2, now()), (3, 4)",
-            ],
-        ),
-        (
-            "select a - ? from orders_? limit ?",
-            &[
-                "select a-1 from orders_17 limit 10",
-                "select a - 2 from `orders_9` limit 20, 10 -- page 3",
-            ],
-        ),
-        (
-            "select it's, a#b from t1",
-            &["select `it's`, `a#b` /* it's */ from t1 # it's"],
-        ),
-        (
-            "administrator command: quit",
-            &["# administrator command: Quit;"],
-        ),
-        ("{empty}", &["/* ping */"]),
-        (
-            "{malformed}",
-            &[
-                "select 'secret",
-                "select /* secret",
-                "select `a, 'secret'",
-                r"select 'a\', 'secret', 'b\', '",
-            ],
+            "/NAME/7",
+            "%D1%82%D0%BE%D0%B2%D0%B0%D1%80",
+            "GET /NAME/{id}",
         ),
     ] {
-        for statement in statements {
-            assert_eq!(fingerprint(statement), template, "{statement}");
-        }
+        let sent = repeat(&mut plain(), &line.replace("NAME", name), 100);
+        assert_eq!(sent, template.replace("NAME", &label(name)));
+        let disclosure = Disclosure::new(&[], &[name.to_lowercase()], None).unwrap();
+        let mut revealing = Templater::new(disclosure, &[]).unwrap();
+        assert!(!repeat(&mut revealing, &line.replace("NAME", name), 100).contains("{#"));
+    }
+    for spelling in ["%d1%8f", r"\xD1\x8F", r"\u044f", "я"] {
+        let template = repeat(&mut plain(), &format!("/{spelling}"), 100);
+        assert_eq!(template, format!("GET /{}", label("я")));
     }
 }
 
 #[test]
-fn a_huge_statement_has_the_fingerprint_of_a_short_one() {
-    for (start, item, end) in [
-        ("insert into t values (0, 'a')", ", (123, 'secret')", ""),
-        ("select a from t where id in (0", ", 123", ")"),
-        ("select a from t where id in ('a'", ",'secret'", ")"),
-        ("update t set a = '", "secret ", "'"),
-    ] {
-        for padding in 0..item.len() {
-            let huge = format!("{}{start}{}{end}", " ".repeat(padding), item.repeat(10_000));
-            assert_eq!(fingerprint(&huge), fingerprint(&format!("{start}{end}")));
+fn a_model_brings_labels_and_operations_but_no_text() {
+    let lines = ["/org/acme/invoices", "/api.php?action=parse&acme=1"];
+    let labelled = lines.map(|line| repeat(&mut plain(), line, 100));
+    let older = ["GET /org/acme/invoices", "GET /api.php?acme&action=parse"];
+    for vocabulary in [labelled.each_ref().map(String::as_str), older] {
+        for earlier_requests in [0, 1] {
+            let (mut node, mut restarted) = (plain(), plain());
+            repeat(&mut node, lines[0], earlier_requests);
+            node.pin(&vocabulary.map(Template::new));
+            restarted.restore(&node.save());
+            assert_eq!(lines.map(|line| get(&mut node, line)), labelled);
+            assert_eq!(lines.map(|line| get(&mut restarted, line)), labelled);
         }
     }
-    assert!(fingerprint(&format!("select {}b", "a + ".repeat(10_000))).len() <= 1000);
+
+    let older = ["GET /org/acme/invoices", "GET /api.php?acme&action"];
+    let rules = Rules::new(&older.map(Template::new));
+    let cover = |text: &String| rules.cover(&Template::new(text)).unwrap().text();
+    assert_eq!(labelled.each_ref().map(cover), older);
 }
 
 #[test]
-fn endless_kinds_of_statement_leave_the_known_ones_alone() {
-    let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
-    let mut run = |statement: &str| send(&mut templater, Action::Sql(statement.as_bytes()), 0);
-    run("commit");
-    let templates: BTreeSet<_> = (0..10_000)
-        .map(|_| run(&format!("drop table {}", word(&mut rng))))
+fn a_placeholder_masks_its_position_for_all_below() {
+    let routes = [
+        "/users/{name}",
+        "/org/acme/{team}/posts",
+        "/{lang}/about",
+        "/товар/{id}",
+        "/typo",
+    ];
+    let mut templater = templater(&routes, &["/healthy", "select 1"]).unwrap();
+    for (line, template) in [
+        ("/users/admin/feed?page=2", "GET /users/{name}/feed?page"),
+        ("/org/acme/billing", "GET /org/acme/{team}"),
+        ("/org/acme/billing/files/", "GET /org/acme/{team}/files/"),
+        ("/api/orders", "GET /api/orders"),
+        ("/en/about/team", "GET /{lang}/about/team"),
+        ("/%D1%82%D0%BE%D0%B2%D0%B0%D1%80/5", "GET /товар/{id}"),
+    ] {
+        assert_eq!(repeat(&mut templater, line, 100), template);
+        let (mut other_node, stored) = (
+            self::templater(&routes, &[]).unwrap(),
+            Template::new(template),
+        );
+        assert_eq!(other_node.disclosure().conceal(&stored), stored);
+        other_node.pin(&[stored]);
+        assert_eq!(get(&mut other_node, line), template);
+    }
+    let unmatched = Vec::from_iter(templater.unmatched_patterns());
+    assert_eq!(
+        unmatched,
+        ["/org/acme/{team}/posts", "/typo", "/healthy", "select 1"]
+    );
+    let leaked = Template::new("GET /users/ann.smith/feed");
+    assert_eq!(
+        templater.disclosure().conceal(&leaked).text(),
+        "GET /users/{name}/feed"
+    );
+}
+
+#[test]
+fn an_operation_in_the_query_is_part_of_the_route() {
+    for (line, template) in [
+        (
+            "/index.php?title=Help&action=history",
+            "GET /index.php?action=history&title",
+        ),
+        (
+            "/api.php?list=search&&action=query",
+            "GET /api.php?action=query&list=search",
+        ),
+        (
+            "/?rest_route=%2Fwc%2Fv3%2Forders%2F7",
+            "GET /?rest_route=/wc/v3/orders/{id}",
+        ),
+        (
+            "/?action=17&password=admin&q=help",
+            "GET /?action&password&q",
+        ),
+    ] {
+        assert_eq!(repeat(&mut plain(), line, 100), template);
+    }
+    let (mut templater, mut rng) = (
+        templater(&["/run?kind=full&id"], &[]).unwrap(),
+        fastrand::Rng::with_seed(1),
+    );
+    let many: BTreeSet<_> = (0..2000)
+        .map(|_| get(&mut templater, &format!("/?view={}", word(&mut rng))))
         .collect();
-    assert!(templates.len() <= 2048 && templates.contains("{other}"));
-    assert_eq!(run("COMMIT"), "commit");
-    assert!(templater.overflowed() > 7000);
+    assert_eq!(Vec::from_iter(many), ["GET /?*", "GET /?view"]);
+    assert_eq!(
+        get(&mut templater, "/run?id=4&x=1&kind=full"),
+        "GET /run?kind=full&id"
+    );
+    assert_eq!(get(&mut templater, "/run?id=4&kind=fuller"), "GET /run?*");
+}
+
+#[test]
+fn a_page_of_route_words_stands_out_among_many_titles() {
+    let (mut templater, mut rng) = (plain(), fastrand::Rng::with_seed(1));
+    let mut visit = || match rng.u8(..20) {
+        0 => get(&mut templater, "/wiki/Special:RecentChanges"),
+        1 => get(&mut templater, "/wiki/Zanzibar"),
+        _ => get(&mut templater, &format!("/wiki/{}", word(&mut rng))),
+    };
+    let templates: Vec<_> = (0..6000).map(|_| visit()).collect();
+    let settled = BTreeSet::from_iter(&templates[4000..]);
+    assert_eq!(
+        Vec::from_iter(settled),
+        ["GET /wiki/*", "GET /wiki/Special:RecentChanges"]
+    );
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn no_literal_or_comment_survives(
-        tokens in prop::collection::vec(prop_oneof![
-            r"[a-y]{1,70} |`[a-y'#/* -]{1,70}`|[(),=+<] ",
-            r#"'(Z|''|\\'|\\\\|["`#\n;]|/\*|-- ){0,40}' "#,
-            r#""(Z|""|\\"|\\\\|['`#\n;]|/\*|-- ){0,40}" "#,
-            r#"/\*[Z'"`#\n!+]{0,70}\*/ |(#|-- )[Z'"`/*]{0,70}\n"#,
-            r" (-?7{1,20}(\.7+)?(e[+-]?7)?|0x7Z|x'7Z'|7,7, 7) ",
-        ], 0..20)
-    ) {
-        let template = fingerprint(&tokens.concat());
-        prop_assert!(!template.contains(['z', '7']) && template != "{malformed}", "{}", template);
-    }
 
     #[test]
     fn any_bytes_give_a_short_printable_template(bytes in prop::collection::vec(prop_oneof![any::<u8>(), prop::sample::select(&b"/?&=.%;'`(),-9a "[..])], 0..300)) {

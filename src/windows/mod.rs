@@ -69,6 +69,13 @@ pub struct SavedWindows {
     open: Vec<Counted>,
 }
 
+impl SavedWindows {
+    /// The windows that were open, without their backends'.
+    pub fn open_windows(&mut self) -> impl Iterator<Item = &mut Window> {
+        self.open.iter_mut().map(|counted| &mut counted.window)
+    }
+}
+
 pub struct Windows {
     width: u32,
     /// Sorted by start. Those before `next` are amendments.

@@ -150,6 +150,101 @@ fn junk_requests_share_a_template() {
     );
 }
 
+/// `inspect` on a log of these paths, all in one second.
+fn inspect_paths(paths: impl Iterator<Item = String>) -> (tempfile::NamedTempFile, Command) {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let lines = paths.map(|path| format!("1700000000 acme.example 0.001 GET {path}\n"));
+    fs::write(&log, String::from_iter(lines)).unwrap();
+    let mut command = tailcast();
+    command.args([
+        "inspect",
+        "--format",
+        "$msec $host $request_time $request_method $request_uri",
+    ]);
+    command.arg(log.path());
+    (log, command)
+}
+
+#[test]
+fn templates_that_only_a_live_agent_would_send_are_listed() {
+    // Ann polls before the others come, and the administrator looks in once.
+    let others = (0..676_u32).map(|n| [n / 26, n % 26].map(|n| char::from(b'a' + n as u8)));
+    let others = others.flat_map(|[a, b]| vec![format!("zq{a}{b}"); 20]);
+    let users = vec!["ann.smith".into(); 20].into_iter().chain(others);
+    let paths = users
+        .chain(["admin".into()])
+        .map(|user| format!("/users/{user}/feed"));
+    let (_log, mut command) = inspect_paths(paths);
+    let listed = stdout(command.arg("--templates"));
+    for row in [
+        "12261\tGET /users/*/feed",
+        "0\tGET /users/{#f1e}/feed",
+        "0\tGET /users/admin/feed",
+    ] {
+        assert!(
+            listed.lines().any(|line| line == row),
+            "{row} is not in {listed}"
+        );
+    }
+    assert!(
+        !listed.contains("ann") && !listed.contains("zq"),
+        "{listed}"
+    );
+}
+
+#[test]
+fn a_label_is_explained_with_the_line_that_reveals_it() {
+    let paths = || std::iter::repeat_n("/org/acme/%D1%8F?zqkey=1".to_owned(), 50);
+    let (_log, mut command) = inspect_paths(paths());
+    let labels = support::json(command.args(["--labels", "--split-by", "$host", "--json"]));
+    let rows = labels["labels"].as_array().unwrap();
+    assert_eq!(
+        (&rows[0]["label"], &rows[0]["config"]),
+        (&json!("{#e97}"), &json!(r#"reveal = ["acme"]"#))
+    );
+
+    let (_log, mut command) = inspect_paths(paths());
+    for row in rows {
+        command.args(["--reveal", row["text"].as_str().unwrap()]);
+    }
+    assert_eq!(
+        stdout(command.args(["--templates", "--split-by", "$host"])),
+        "count\ttemplate\n50\tGET /org/acme/я?zqkey\n\tbackend acme.example\n"
+    );
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_says_so() {
+    let (_log, mut command) = inspect_paths(["/users/ann/feed".into()].into_iter());
+    command.args(["--route", "/users/{name}", "--route", "/user/{name}"]);
+    let warnings = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert_eq!(
+        warnings.trim(),
+        "WARN the pattern `/user/{name}` matches no request"
+    );
+}
+
+#[test]
+fn routes_and_statements_from_the_field_have_their_own_number_of_templates() {
+    for (name, templates) in [
+        ("access/non-latin.log", 3),
+        ("access/one-url.log", 3),
+        ("mysql/ansi-quotes.slow", 4),
+        ("mysql/case-when.slow", 1),
+        ("mysql/or-chain.slow", 1),
+        ("mysql/savepoint.slow", 4),
+        ("mysql/savepoint-counter.slow", 4),
+        ("mysql/temp-table.slow", 2),
+    ] {
+        let listed = support::json(inspect(name).args(["--templates", "--json"]));
+        assert_eq!(
+            listed["templates"].as_array().unwrap().len(),
+            templates,
+            "{name}"
+        );
+    }
+}
+
 #[test]
 fn windows_follow_the_logs_times_in_any_order_and_zone() {
     let log = fs::read_to_string(repository("tests/cases/access/buffered-workers.log")).unwrap();

@@ -4,15 +4,22 @@
 //! is common and the position has proved to hold few names. A position with many is *wide*: it keeps
 //! no more names, except one that takes a large share of its requests. A name that has been shown is
 //! never pushed out, unless it had few requests and proves to be one of many like it.
+//!
+//! To show a name is to give it a template of its own. The tree holds it as it was sent, and the
+//! lexicon decides whether it is spelled as text or as a label.
 
 mod children;
 mod saved;
 mod text;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use self::children::Children;
 pub use self::saved::SavedRoutes;
+use super::lexicon::{Label, Lexicon};
+use super::pattern::PatternSegment;
 use super::query::KeySets;
 use super::rules::{self, MAX_NAMES};
 use super::segment::{self, HashedText, METHODS, Method, SegmentShape};
@@ -29,7 +36,7 @@ const MAX_SHOWN_NAMES: usize = 1024;
 /// Deeper segments become `**`.
 const MAX_DEPTH: usize = 8;
 /// No name is shown before it has had this many requests.
-const MIN_HITS: u32 = 16;
+pub const MIN_HITS: u32 = 16;
 /// A name with so many requests stays when its position turns wide, whatever its fellows are like.
 const ESTABLISHED_HITS: u32 = 256;
 /// A name of this many words reads like a title.
@@ -40,6 +47,12 @@ const WATCHED_NAMES: usize = 128;
 const WATCH_PERIOD: u32 = 1 << 14;
 /// A share there is taken of at least so many, or one visitor's burst would seem frequent.
 const LEAST_WATCHED_HITS: u32 = 4096;
+/// In a wide position, a name of route words needs only one request in this many. Among titles and
+/// users it is most likely a page of the application's own, such as `Special:RecentChanges`.
+const ROUTE_NAME_ONE_IN: u32 = 50;
+
+/// Stands for any label in a survey.
+pub const SOME_LABEL: &str = "{#}";
 
 const ANY: HashedText<'_> = HashedText::mark(rules::ANY);
 const ID: HashedText<'_> = HashedText::mark(rules::ID);
@@ -65,6 +78,8 @@ pub enum TreeUpdate {
     Known,
     /// The route may not exist.
     Doubt,
+    /// Every name that may be text is shown at once, and no position turns wide.
+    Survey,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +110,8 @@ struct Node {
     name_hits: u32,
     /// A name found no room here, so `names` is too low.
     has_refused: bool,
+    /// A model has brought a label here, without the name that it stands for.
+    has_labels: bool,
     /// The length of the last token that followed.
     token_length: usize,
     /// Present in a wide position.
@@ -105,7 +122,9 @@ struct Node {
     is_provisional: bool,
 }
 
+/// One service's routes.
 pub struct Tree {
+    lexicon: Arc<Lexicon>,
     nodes: Vec<Node>,
     children: Children,
     shown: usize,
@@ -115,9 +134,10 @@ pub struct Tree {
     key_sets: Option<KeySets>,
 }
 
-impl Default for Tree {
-    fn default() -> Self {
+impl Tree {
+    pub fn new(lexicon: Arc<Lexicon>) -> Self {
         Self {
+            lexicon,
             nodes: vec![Node::default()],
             children: Children::default(),
             shown: 0,
@@ -126,9 +146,7 @@ impl Default for Tree {
             key_sets: None,
         }
     }
-}
 
-impl Tree {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.nodes.len() >= MAX_NODES || self.crowded_requests > CROWDED_REQUESTS
@@ -139,11 +157,13 @@ impl Tree {
         self.nodes.len() >= CROWDED_NODES
     }
 
-    /// The request's leaf; `None` if it is doubted and on no known path.
+    /// The request's leaf; `None` if it is doubted and on no known path. The segments in `given`
+    /// take the place of the path's first ones.
     #[inline(always)]
     pub fn walk(
         &mut self,
         method: Method,
+        given: &[PatternSegment],
         path: Padded<'_>,
         query: Padded<'_>,
         lesson: TreeUpdate,
@@ -159,6 +179,7 @@ impl Tree {
                 break;
             }
             node = match part.is_empty() {
+                false if depth < given.len() => self.mark(node, given[depth].mark(), lesson)?,
                 false => self.segment(node, part, lesson)?,
                 true if end == path.len() => self.mark(node, EMPTY, lesson)?,
                 true => continue,
@@ -187,6 +208,7 @@ impl Tree {
             SegmentShape::Name if part.len() != position.token_length || is_plain(part.text()) => {
                 return self.name(parent, HashedText::read(part), lesson);
             }
+            SegmentShape::NonLatin => return self.non_latin_name(parent, part, lesson),
             _ if parent != ROOT && position.watched.is_some() => ANY,
             SegmentShape::Name | SegmentShape::Token => {
                 if lesson == TreeUpdate::Learn && parent != ROOT {
@@ -198,26 +220,54 @@ impl Tree {
         self.mark(parent, mark, lesson)
     }
 
-    /// A query's keys count as one name, so that their combinations are bounded too.
+    #[inline(never)]
+    fn non_latin_name(&mut self, parent: u32, part: Padded<'_>, lesson: TreeUpdate) -> Option<u32> {
+        self.name(parent, HashedText::whole(part), lesson)
+    }
+
     #[inline(always)]
     fn query(&mut self, node: u32, query: Padded<'_>, lesson: TreeUpdate) -> Option<u32> {
         let mut key_sets = self.key_sets.take().unwrap_or_default();
-        let keys = key_sets.label(query);
-        let leaf = match keys.text {
-            b"" => Some(node),
-            _ => self.keys(node, keys, lesson),
-        };
+        let leaf = self.keys(&mut key_sets, node, query, lesson);
         self.key_sets = Some(key_sets);
         leaf
     }
 
+    /// A query's keys count as one name, so that their combinations are bounded too. Below that,
+    /// the same keys with their operations count as another.
     #[inline(always)]
-    fn keys(&mut self, node: u32, keys: HashedText<'_>, lesson: TreeUpdate) -> Option<u32> {
-        let parent = self.mark(node, QUERY, lesson)?;
-        match keys.text {
-            b"*" => self.mark(parent, ANY, lesson),
-            _ => self.name(parent, keys, lesson),
+    fn keys(
+        &mut self,
+        key_sets: &mut KeySets,
+        node: u32,
+        query: Padded<'_>,
+        lesson: TreeUpdate,
+    ) -> Option<u32> {
+        let keys = key_sets.keys(query, &self.lexicon);
+        let name = keys.name();
+        if name.text.is_empty() {
+            return Some(node);
         }
+        let parent = self.mark(node, QUERY, lesson)?;
+        if name.text == b"*" {
+            return self.mark(parent, ANY, lesson);
+        }
+        let node = self.name(parent, name, lesson)?;
+        if !keys.has_operation() {
+            return Some(node);
+        }
+        let sent = keys.hash_with_operations(query);
+        let operation = key_sets.operation(sent, query, &self.lexicon);
+        match operation.has_operation() {
+            true => self.name(node, operation.name(), lesson).or(Some(node)),
+            false => Some(node),
+        }
+    }
+
+    /// Whether the names that follow this node are a query's, which come spelled already.
+    fn is_in_query(&self, parent: u32) -> bool {
+        let position = &self.nodes[parent as usize];
+        position.hash == QUERY.hash || self.nodes[position.parent as usize].hash == QUERY.hash
     }
 
     #[inline(always)]
@@ -262,7 +312,13 @@ impl Tree {
         if let Some(child) = self.child(parent, name.hash) {
             return self.known_name(parent, child, lesson);
         }
+        if self.nodes[parent as usize].has_labels
+            && let Some(child) = self.labelled_child(parent, name.text)
+        {
+            return self.known_name(parent, child, lesson);
+        }
         let kept = match lesson {
+            TreeUpdate::Survey => self.survey(parent, name),
             TreeUpdate::Learn if self.nodes[parent as usize].watched.is_some() => {
                 self.watch(parent, name)
             }
@@ -276,10 +332,26 @@ impl Tree {
         Some(self.hit(parent, child, lesson))
     }
 
+    /// The node that a model brought for this name's label, unless the name has since been revealed.
+    #[inline(never)]
+    fn labelled_child(&self, parent: u32, name: &[u8]) -> Option<u32> {
+        let child = self.child(parent, HashedText::new(Label::of(name).text()).hash)?;
+        (!self.is_in_query(parent) && self.lexicon.public(name).is_none()).then_some(child)
+    }
+
+    #[cold]
+    fn survey(&mut self, parent: u32, name: HashedText<'_>) -> Option<u32> {
+        if !self.is_in_query(parent) && Label::is_label(self.lexicon.spell(name.text).as_bytes()) {
+            return self.mark(parent, HashedText::mark(SOME_LABEL), TreeUpdate::Survey);
+        }
+        Some(self.add(parent, name, Standing::Shown))
+    }
+
     #[cold]
     fn add(&mut self, parent: u32, label: HashedText<'_>, standing: Standing) -> u32 {
         let node = self.nodes.len() as u32;
         self.children.insert(parent, label.hash, node);
+        self.nodes[parent as usize].has_labels |= Label::is_label(label.text);
         self.nodes.push(Node {
             parent,
             label: String::from_utf8_lossy(label.text).into(),
@@ -376,15 +448,17 @@ impl Tree {
             true => (name.hash as u32, *lead + 1),
             false => (*holder, *lead - 1),
         };
+        let all_hits = position.name_hits.max(LEAST_WATCHED_HITS);
+        // Looking a name up is slow, so that is done only now and then.
+        let is_route = |lead: u32| {
+            lead.is_multiple_of(MIN_HITS)
+                && lead >= all_hits / ROUTE_NAME_ONE_IN
+                && self.lexicon.public(name.text).is_some()
+        };
         let is_frequent = *lead >= 2 * MIN_HITS
             && *holder == name.hash as u32
             && self.shown < MAX_SHOWN_NAMES
-            && is_dominant(
-                parent,
-                name.text,
-                *lead,
-                position.name_hits.max(LEAST_WATCHED_HITS),
-            );
+            && (is_dominant(parent, name.text, *lead, all_hits) || is_route(*lead));
         if !is_frequent {
             return None;
         }

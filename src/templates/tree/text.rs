@@ -6,8 +6,8 @@ use crate::types::Template;
 
 /// The segments after this many masked ones become `**`.
 const MAX_MASKS: usize = 2;
-/// The segments, `**`, the query with its keys, and the method.
-const MAX_LABELS: usize = MAX_DEPTH + 4;
+/// The segments, `**`, the query with its keys and operations, and the method.
+const MAX_LABELS: usize = MAX_DEPTH + 5;
 
 impl Tree {
     /// The leaf's template, after showing the names on its path that have earned it.
@@ -62,6 +62,7 @@ impl Tree {
         let mut text = String::with_capacity(128);
         text += self.nodes[leaf as usize].label.trim_start();
         let (mut position, mut masks, mut separator) = (Some(ROOT), 0, '/');
+        let mut keys_start = None;
         for &at in path[1..length].iter().rev() {
             let node = &self.nodes[at as usize];
             let child = match position {
@@ -81,12 +82,23 @@ impl Tree {
                 separator = '?';
                 continue;
             }
+            if let Some(keys) = keys_start {
+                // An operation repeats its keys. While it is masked, they stand alone.
+                if is_shown {
+                    text.replace_range(keys.., label);
+                }
+                continue;
+            }
             text.push(separator);
             if masks > MAX_MASKS {
                 text += rules::REST;
                 break;
             }
-            text += label;
+            keys_start = (separator == '?').then_some(text.len());
+            match is_shown && separator == '/' {
+                true => text += &self.lexicon.spell(label.as_bytes()),
+                false => text += label,
+            }
         }
         Template::new(&text)
     }

@@ -6,6 +6,7 @@ mod guards;
 mod history;
 mod limits;
 mod models;
+mod privacy;
 mod revocation;
 mod security;
 mod subscribers;

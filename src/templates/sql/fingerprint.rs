@@ -1,32 +1,14 @@
 //! SQL fingerprints: a redacted statement in lower case and even spacing, with each list cut to one
 //! item.
 
-use super::redact::Redacted;
+use super::fold::fold_repeats;
+use super::tokens::is_word_byte;
 use crate::logs::block::Padded;
-use crate::logs::lexer;
+use crate::logs::{lexer, span};
+use crate::templates::lexicon::Label;
 
-const LETTER: u8 = 1;
-const DIGIT: u8 = 2;
-
-/// The bytes of a word.
-const CLASSES: [u8; 256] = {
-    let mut classes = [LETTER; 256];
-    let mut byte = 0;
-    while byte < 128 {
-        classes[byte as usize] = match byte {
-            b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' => LETTER,
-            b'0'..=b'9' => DIGIT,
-            _ => 0,
-        };
-        byte += 1u8;
-    }
-    classes
-};
-
-#[inline(always)]
-pub fn is_word_byte(byte: u8) -> bool {
-    CLASSES[usize::from(byte)] != 0
-}
+/// A part of a name that is this long, and hexadecimal or a jumble of letters and digits, is random.
+const RANDOM_PART_BYTES: usize = 8;
 
 /// Whether a fingerprint starts with these whole words.
 pub fn starts_with(fingerprint: &[u8], start: &[u8]) -> bool {
@@ -50,34 +32,47 @@ pub fn is_statement(text: &str) -> bool {
         && !words.next().is_some_and(|next| next.starts_with('/'))
 }
 
-#[derive(Default)]
-pub struct Fingerprinter {
+/// The fingerprint of a statement without literals. `None` if strings and code seem to have changed
+/// places.
+pub fn normalise(statement: &[u8], is_cut: bool) -> Option<Vec<u8>> {
+    let mut writer = FingerprintWriter {
+        out: Vec::with_capacity(statement.len() + 16),
+        groups: Vec::new(),
+    };
+    writer.tokens(statement)?;
+    let mut out = writer.out;
+    while let Some(b' ' | b';') = out.last() {
+        out.pop();
+    }
+    let mut out = fold_repeats(out, is_cut);
+    if is_cut {
+        close_groups(&mut out);
+    }
+    Some(if out.is_empty() {
+        b"{empty}".into()
+    } else {
+        out
+    })
+}
+
+/// Ends a statement that was cut, so that a huge list has the fingerprint of a short one.
+fn close_groups(out: &mut Vec<u8>) {
+    while let Some(b' ' | b',' | b'(' | b'-') = out.last() {
+        out.pop();
+    }
+    let count = |wanted| out.iter().filter(|&&byte| byte == wanted).count();
+    let open = count(b'(').saturating_sub(count(b')'));
+    out.resize(out.len() + open, b')');
+}
+
+struct FingerprintWriter {
     /// Each token is followed by a space, which the next may take back.
     out: Vec<u8>,
     /// Where the open parentheses stand in `out`.
     groups: Vec<usize>,
 }
 
-impl Fingerprinter {
-    /// `None` if strings and code seem to have changed places.
-    pub fn fingerprint(&mut self, statement: Redacted<'_>) -> Option<&[u8]> {
-        self.out.clear();
-        self.groups.clear();
-        self.tokens(statement.text)?;
-        if statement.is_cut {
-            self.close_groups();
-        }
-        while let Some(b' ' | b';') = self.out.last() {
-            self.out.pop();
-        }
-        self.out.make_ascii_lowercase();
-        Some(if self.out.is_empty() {
-            b"{empty}"
-        } else {
-            &self.out
-        })
-    }
-
+impl FingerprintWriter {
     fn tokens(&mut self, mut text: &[u8]) -> Option<()> {
         while let Some(&first) = text.first() {
             let length = match first {
@@ -135,19 +130,14 @@ impl Fingerprinter {
 
     #[inline(always)]
     fn word(&mut self, text: &[u8]) -> usize {
-        let (mut length, mut seen) = (0, 0);
-        while let Some(class @ 1..) = text.get(length).map(|&byte| CLASSES[usize::from(byte)]) {
-            seen |= class;
-            length += 1;
-        }
-        let (word, rest) = text.split_at(length);
+        let (word, rest) = span(text, is_word_byte);
         let is = |keyword: &[u8]| word.eq_ignore_ascii_case(keyword);
         if matches!(
             (word, rest),
             ([_], [b'?', ..]) | ([b'_', ..], [b'?', ..] | [b' ', b'?', ..])
         ) {
             // The prefix of a string, as in `x'1F'` or `_binary'…'`.
-        } else if seen & DIGIT != 0 {
+        } else if word.iter().any(u8::is_ascii_digit) {
             self.name(word);
         } else if (is(b"null") || is(b"true") || is(b"false"))
             && !self.follows(b"is")
@@ -157,14 +147,15 @@ impl Fingerprinter {
         } else {
             self.push(word);
         }
-        length
+        word.len()
     }
 
     /// Masks the numbers in names of shards and temporary tables, but not those in `t1` or `sha256`.
     fn name(&mut self, name: &[u8]) {
-        if !name.iter().any(u8::is_ascii_digit) {
+        if !name.iter().any(u8::is_ascii_digit) || Label::is_label(name) {
             return self.push(name);
         }
+        let name = without_random_parts(name);
         for run in name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
             let is_suffix = self
                 .out
@@ -214,19 +205,6 @@ impl Fingerprinter {
         if is_row { rows_length(rest) } else { 0 }
     }
 
-    /// Ends a statement that was cut, so that a huge list has the fingerprint of a short one.
-    fn close_groups(&mut self) {
-        while let Some(b' ' | b',' | b'(' | b'-') = self.out.last() {
-            self.out.pop();
-        }
-        let open = self
-            .groups
-            .iter()
-            .filter(|&&at| at < self.out.len())
-            .count();
-        self.out.resize(self.out.len() + open, b')');
-    }
-
     #[inline]
     fn punctuation(&mut self, text: &[u8]) -> usize {
         match *text {
@@ -252,6 +230,26 @@ impl Fingerprinter {
     }
 }
 
+/// The name with `?` for each hash or random string in it, and one for all the parts of a UUID.
+fn without_random_parts(name: &[u8]) -> Vec<u8> {
+    let (mut out, mut follows_random) = (Vec::new(), false);
+    for piece in name.split_inclusive(|byte| b"_-".contains(byte)) {
+        let (part, separator) = span(piece, |byte| !b"_-".contains(&byte));
+        let is_hexadecimal = part.iter().all(u8::is_ascii_hexdigit);
+        let runs = part.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        let digits = part.iter().filter(|byte| byte.is_ascii_digit()).count();
+        let is_jumble = runs.count() > 3 && 5 * digits >= part.len();
+        if follows_random && is_hexadecimal {
+            out.pop();
+        } else {
+            follows_random = part.len() >= RANDOM_PART_BYTES && (is_hexadecimal || is_jumble);
+            out.extend_from_slice(if follows_random { b"?" } else { part });
+        }
+        out.extend_from_slice(separator);
+    }
+    out
+}
+
 /// Whether `out` ends with this word and its space.
 #[inline]
 fn ends_with_word(out: &[u8], word: &[u8]) -> bool {
@@ -259,7 +257,7 @@ fn ends_with_word(out: &[u8], word: &[u8]) -> bool {
         return false;
     };
     out[start..out.len() - 1].eq_ignore_ascii_case(word)
-        && (start == 0 || CLASSES[usize::from(out[start - 1])] == 0)
+        && (start == 0 || !is_word_byte(out[start - 1]))
 }
 
 /// The length of the `, (…), (…)` that starts `text`.
