@@ -126,7 +126,7 @@ impl Agent {
             let uplink = Uplink {
                 remote: Remote {
                     addresses: config.aggregators.clone(),
-                    tls: config.tls.clone(),
+                    tls: config.endpoints.tls.clone(),
                 },
                 node,
                 services: services.iter().map(introduction).collect(),

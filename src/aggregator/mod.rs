@@ -66,7 +66,7 @@ impl Aggregator {
         metrics: Metrics,
     ) -> Result<Self> {
         config.check()?;
-        let places = places.or(config.places());
+        let places = places.or(config.endpoints.clone());
         let tls = places.tls.as_deref();
         let state = places
             .state_dir

@@ -36,8 +36,8 @@ pub fn run(args: Args) -> Result<()> {
     if !args.aggregator.is_empty() {
         config.aggregators = args.aggregator;
     }
-    let places = args.daemon.places().or(config.places());
-    config.tls = places.tls.clone();
+    config.endpoints = args.daemon.endpoints.or(config.endpoints);
+    let places = &config.endpoints;
     let state = StateDir::open(
         &places
             .state_dir
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
         let agent = Agent::start(&config, &state, from_start, &metrics).await?;
         let hub = agent.hub().clone();
         let serving = async {
-            let listeners = Listeners::bind(&places).await?;
+            let listeners = Listeners::bind(places).await?;
             daemon::report_ready();
             tokio::select! {
                 () = shutdown => Ok(()),

@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<()> {
     daemon::block_on(async {
         let shutdown = daemon::shutdown()?;
         let aggregator =
-            Aggregator::start(config, args.daemon.places(), Metrics::default()).await?;
+            Aggregator::start(config, args.daemon.endpoints, Metrics::default()).await?;
         let (address, dashboard) = (aggregator.address(), aggregator.dashboard_url());
         tracing::info!(
             "listening for agents and subscribers on {address}; the dashboard is at {dashboard}"

@@ -67,7 +67,11 @@ fn examine(args: Args) -> Result<Vec<Finding>> {
     if !args.aggregator.is_empty() {
         config.agent.aggregators = args.aggregator;
     }
-    let places = args.daemon.places().or(config.agent.places());
+    let places = args
+        .daemon
+        .endpoints
+        .clone()
+        .or(config.agent.endpoints.clone());
     Ok(check::examine(
         &config,
         &places,

@@ -57,7 +57,7 @@ pub struct Args {
 impl Args {
     fn config(&self) -> Result<ControlConfig> {
         ensure!(
-            self.daemon.listen.is_none(),
+            self.daemon.endpoints.listen.is_none(),
             "the controller serves no gRPC; --agent says where it subscribes"
         );
         let mut config = self.daemon.config()?.control;
@@ -102,6 +102,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let state_dir = args
         .daemon
+        .endpoints
         .state_dir
         .clone()
         .unwrap_or_else(|| StateDir::default_path("control"));
@@ -113,7 +114,7 @@ pub fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     let config = args.config()?;
-    let places = args.daemon.places().or(config.places());
+    let places = args.daemon.endpoints.clone().or(config.endpoints());
 
     daemon::block_on(async {
         let (shutdown, mut hangup) = (daemon::shutdown()?, signal(SignalKind::hangup())?);

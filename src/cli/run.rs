@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<()> {
         tracing::info!("see the predictions with: tailcast watch {address}");
         std::future::pending().await
     };
-    daemon::block_on(both(config, args.daemon.places(), from_start, announce))
+    daemon::block_on(both(config, args.daemon.endpoints, from_start, announce))
 }
 
 /// Runs an agent and its aggregator until a signal comes, or until `beside` returns. That is given
@@ -51,16 +51,19 @@ pub async fn both(
         let default = || StateDir::default_path("").join(name);
         given.or(configured.clone()).unwrap_or_else(default)
     };
-    let agent_state = StateDir::open(&state_dir("agent", &config.agent.state_dir))?;
-    places.state_dir = Some(state_dir("aggregator", &config.aggregator.state_dir));
+    let agent_state = StateDir::open(&state_dir("agent", &config.agent.endpoints.state_dir))?;
+    places.state_dir = Some(state_dir(
+        "aggregator",
+        &config.aggregator.endpoints.state_dir,
+    ));
 
     let metrics = Metrics::default();
     let aggregator = Aggregator::start(config.aggregator, places, metrics.clone()).await?;
     let (address, dashboard) = (aggregator.address().clone(), aggregator.dashboard_url());
-    let agent_places = config.agent.places();
+    let agent_places = config.agent.endpoints.clone();
     let socket = aggregator.admin_socket().clone();
     config.agent.aggregators = vec![socket.clone()];
-    config.agent.tls = None;
+    config.agent.endpoints.tls = None;
     let agent = Agent::start(&config.agent, &agent_state, from_start, &metrics).await?;
     let listeners = Listeners::bind_chosen(&agent_places).await?;
     let serving = listeners.serve(agent.hub().clone(), metrics);

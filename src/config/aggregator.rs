@@ -1,26 +1,23 @@
 //! The `[aggregator]` table.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use super::Endpoints;
+use super::endpoints::Endpoints;
+use super::flatten;
 use crate::model::Preset;
 use crate::nn::Device;
-use crate::rpc::Address;
 use crate::store::Retention;
 use crate::store::nats_config::NatsConfig;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AggregatorConfig {
-    pub state_dir: Option<PathBuf>,
-    pub listen: Option<Address>,
-    pub http: Option<Address>,
-    pub tls: Option<PathBuf>,
-    pub token_file: Option<PathBuf>,
+    /// Its keys lie in this same table.
+    #[serde(skip)]
+    pub endpoints: Endpoints,
     pub nats: NatsConfig,
     /// `None` leaves the retention of replicas as it is.
     pub history: Option<Retention>,
@@ -31,14 +28,9 @@ pub struct AggregatorConfig {
 }
 
 impl AggregatorConfig {
-    pub fn places(&self) -> Endpoints {
-        Endpoints {
-            state_dir: self.state_dir.clone(),
-            listen: self.listen.clone(),
-            http: self.http.clone(),
-            tls: self.tls.clone(),
-            token_file: self.token_file.clone(),
-        }
+    pub(super) fn from_table<'de, D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        let (endpoints, rest) = flatten::split(table)?;
+        Ok(Self { endpoints, ..rest })
     }
 
     pub fn check(&self) -> Result<()> {

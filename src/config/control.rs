@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::Endpoints;
+use super::endpoints::Endpoints;
 use crate::power::PolicySettings;
 use crate::rpc::Address;
 
@@ -45,7 +45,7 @@ impl Default for ControlConfig {
 
 impl ControlConfig {
     /// The state directory is no key, since settings are restored before the config is read.
-    pub fn places(&self) -> Endpoints {
+    pub fn endpoints(&self) -> Endpoints {
         Endpoints {
             http: self.http.clone(),
             tls: self.tls.clone(),

@@ -3,19 +3,23 @@
 pub mod agent;
 pub mod aggregator;
 pub mod control;
+mod endpoints;
+mod flatten;
 
-use std::path::{Path, PathBuf};
+pub use endpoints::Endpoints;
+
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-
-use crate::rpc::Address;
 
 /// One file serves all three daemons.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[serde(deserialize_with = "agent::AgentConfig::from_table")]
     pub agent: agent::AgentConfig,
+    #[serde(deserialize_with = "aggregator::AggregatorConfig::from_table")]
     pub aggregator: aggregator::AggregatorConfig,
     pub control: control::ControlConfig,
 }
@@ -42,24 +46,40 @@ fn explain(error: toml::de::Error) -> anyhow::Error {
     anyhow::anyhow!("{}{advice}", error.to_string().trim_end())
 }
 
-/// Where a daemon keeps its state and listens, as flags or its table of the config say.
-#[derive(Clone, Debug, Default)]
-pub struct Endpoints {
-    pub state_dir: Option<PathBuf>,
-    pub listen: Option<Address>,
-    pub http: Option<Address>,
-    pub tls: Option<PathBuf>,
-    pub token_file: Option<PathBuf>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rpc::Address;
 
-impl Endpoints {
-    pub fn or(self, other: Self) -> Self {
-        Self {
-            state_dir: self.state_dir.or(other.state_dir),
-            listen: self.listen.or(other.listen),
-            http: self.http.or(other.http),
-            tls: self.tls.or(other.tls),
-            token_file: self.token_file.or(other.token_file),
+    #[test]
+    fn each_daemons_table_holds_its_endpoints_among_its_own_keys() {
+        let keys =
+            "state_dir = 's'\nlisten = 'unix:l'\nhttp = 'unix:h'\ntls = 't'\ntoken_file = 'f'";
+        let text = format!("[agent]\nnode = 'a'\n{keys}\n[aggregator]\n{keys}\nlimits.nodes = 3");
+        let config: Config = toml::from_str(&text).unwrap();
+        let expected = Endpoints {
+            state_dir: Some("s".into()),
+            listen: Some(Address::Unix("l".into())),
+            http: Some(Address::Unix("h".into())),
+            tls: Some("t".into()),
+            token_file: Some("f".into()),
+        };
+        assert_eq!(config.agent.endpoints, expected);
+        assert_eq!(config.aggregator.endpoints, expected);
+        assert_eq!(config.agent.node.unwrap(), "a");
+        assert_eq!(config.aggregator.limits.nodes, 3);
+    }
+
+    #[test]
+    fn a_mistake_beside_the_endpoints_keeps_its_line() {
+        for (line, named) in [
+            ("listen = 7450", "expected a string"),
+            ("lisen = 'unix:l'", "`listen`"),
+            ("endpoints = {}", "unknown field `endpoints`"),
+        ] {
+            let text = format!("[aggregator]\ntls = 't'\n{line}");
+            let error = toml::from_str::<Config>(&text).err().unwrap().to_string();
+            assert!(error.contains("line 3") && error.contains(named), "{error}");
         }
     }
 }

@@ -290,7 +290,10 @@ fn the_packaged_config_is_valid_with_its_examples_uncommented() {
     let configs = [text.clone(), uncommented.join("\n")];
     let [packaged, uncommented] =
         configs.map(|text| toml::from_str::<tailcast::config::Config>(&text).unwrap());
-    assert_eq!(packaged.agent.listen, Some(packaged.control.agent));
+    assert_eq!(
+        packaged.agent.endpoints.listen,
+        Some(packaged.control.agent)
+    );
     assert!(packaged.control.levers.is_empty());
     assert_eq!(uncommented.agent.service.len(), 2);
     uncommented.control.policy.validate().unwrap();

@@ -4,12 +4,11 @@ mod service;
 
 pub use service::ServiceConfig;
 
-use std::path::PathBuf;
-
 use anyhow::{Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use super::Endpoints;
+use super::endpoints::Endpoints;
+use super::flatten;
 use crate::nn::Device;
 use crate::rpc::Address;
 use crate::types::Source;
@@ -19,11 +18,9 @@ use crate::types::Source;
 pub struct AgentConfig {
     pub node: Option<String>,
     pub aggregators: Vec<Address>,
-    pub state_dir: Option<PathBuf>,
-    pub listen: Option<Address>,
-    pub http: Option<Address>,
-    pub tls: Option<PathBuf>,
-    pub token_file: Option<PathBuf>,
+    /// Its keys lie in this same table.
+    #[serde(skip)]
+    pub endpoints: Endpoints,
     pub haproxy: Option<Address>,
     pub orca: Option<Address>,
     pub balancer_service: Option<String>,
@@ -37,11 +34,7 @@ impl Default for AgentConfig {
         Self {
             node: None,
             aggregators: Vec::new(),
-            state_dir: None,
-            listen: None,
-            http: None,
-            tls: None,
-            token_file: None,
+            endpoints: Endpoints::default(),
             haproxy: None,
             orca: None,
             balancer_service: None,
@@ -66,21 +59,8 @@ impl AgentConfig {
         Ok(())
     }
 
-    pub fn places(&self) -> Endpoints {
-        let Self {
-            state_dir,
-            listen,
-            http,
-            tls,
-            token_file,
-            ..
-        } = self.clone();
-        Endpoints {
-            state_dir,
-            listen,
-            http,
-            tls,
-            token_file,
-        }
+    pub(super) fn from_table<'de, D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        let (endpoints, rest) = flatten::split(table)?;
+        Ok(Self { endpoints, ..rest })
     }
 }

@@ -1,12 +1,11 @@
 //! The `[[agent.service]]` tables.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use serde::de::value::{self, MapAccessDeserializer, StrDeserializer};
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess};
 
+use crate::config::flatten::{self, SomeKeys};
 use crate::host::CpuScope;
 use crate::pipeline::PipelineSettings;
 use crate::types::Source;
@@ -70,60 +69,26 @@ fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || ".-_".contains(character)
 }
 
-/// serde's `flatten` would do this too, but it loses the key and the line of a wrong value.
 impl<'de> Deserialize<'de> for ServiceConfig {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+    fn deserialize<D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        let (own, pipeline) = flatten::split(table)?;
+        Ok(Self { pipeline, ..own })
     }
 }
 
-impl<'de> Visitor<'de> for ServiceConfig {
-    type Value = Self;
+impl SomeKeys for ServiceConfig {
+    const KEYS: &[&str] = &["name", "group", "logs", "cpu", "model"];
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a table")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, table: A) -> Result<Self, A::Error> {
-        let rest = MapAccessDeserializer::new(PipelineKeys(table, &mut self));
-        let pipeline = PipelineSettings::deserialize(rest)?;
-        Ok(Self { pipeline, ..self })
-    }
-}
-
-/// A service's table, whose own keys go to the service as they pass.
-struct PipelineKeys<'a, A>(A, &'a mut ServiceConfig);
-
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for PipelineKeys<'_, A> {
-    type Error = A::Error;
-
-    fn next_key_seed<K: DeserializeSeed<'de>>(
-        &mut self,
-        seed: K,
-    ) -> Result<Option<K::Value>, A::Error> {
-        let Self(table, service) = self;
-        while let Some(key) = table.next_key::<String>()? {
-            match &*key {
-                "name" => service.name = table.next_value()?,
-                "group" => service.group = table.next_value()?,
-                "logs" => service.logs = table.next_value()?,
-                "cpu" => service.cpu = table.next_value()?,
-                "model" => service.model = table.next_value()?,
-                other => {
-                    let known = seed.deserialize(StrDeserializer::<value::Error>::new(other));
-                    return known.map(Some).map_err(|unknown| {
-                        Error::custom(format!(
-                            "{unknown}, `name`, `group`, `logs`, `cpu`, `model`"
-                        ))
-                    });
-                }
-            }
+    fn read<'de, A: MapAccess<'de>>(&mut self, key: &str, table: &mut A) -> Result<(), A::Error> {
+        match key {
+            "name" => self.name = table.next_value()?,
+            "group" => self.group = table.next_value()?,
+            "logs" => self.logs = table.next_value()?,
+            "cpu" => self.cpu = table.next_value()?,
+            "model" => self.model = table.next_value()?,
+            _ => unreachable!("{key} is not among the keys"),
         }
-        Ok(None)
-    }
-
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
-        self.0.next_value_seed(seed)
+        Ok(())
     }
 }
 
