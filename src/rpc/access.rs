@@ -97,11 +97,11 @@ impl Peer {
         node: &str,
         groups: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Status> {
-        self.may_report()?;
         self.require(
             |holder| holder.speaks_for(node),
             format_args!("reporting as {node:?} needs that node's agent certificate"),
         )?;
+        self.may_report()?;
         let mut groups = groups.into_iter();
         groups.try_for_each(|group| self.require_group(group.as_ref()))
     }
