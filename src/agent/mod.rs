@@ -90,7 +90,8 @@ impl Agent {
             Service::open(
                 service,
                 spool.position(&service.name)?,
-                from_start,
+                // Lines that were counted before the position was lost must not count again.
+                from_start && !spool.has_lost_positions(),
                 metrics.service(&service.name),
             )
         };

@@ -208,21 +208,27 @@ impl models_server::Models for ModelsService {
 
 /// Every group that has a record or a node, with its models.
 pub async fn describe(fleet: &Fleet) -> Result<Vec<proto::GroupModels>> {
-    let records = groups::records(fleet).await?;
+    let groups::Records { readable, refused } = groups::records(fleet).await?;
     let latest = fleet.hub.latest(&Filter::default());
-    let mut members: BTreeMap<&str, Vec<_>> =
-        records.keys().map(|name| (&**name, Vec::new())).collect();
+    let mut members: BTreeMap<&str, Vec<_>> = readable
+        .keys()
+        .chain(refused.keys())
+        .map(|name| (&**name, Vec::new()))
+        .collect();
     for prediction in &latest {
         let members = members.entry(&prediction.source.group).or_default();
         members.extend((prediction.state != State::Stale).then_some(&**prediction));
     }
     let none = Group::default();
     let describe = |(name, members): (&str, Vec<_>)| {
-        let group = records.get(name).map_or(&none, |(_, group)| group);
+        let group = readable.get(name).map_or(&none, |(_, group)| group);
         let versions = group.versions.iter().rev();
         proto::GroupModels {
             group: name.to_owned(),
-            status: status(fleet, name, group, &members),
+            status: match refused.get(name) {
+                Some(why) => why.clone(),
+                None => status(fleet, name, group, &members),
+            },
             versions: versions
                 .map(|version| describe_version(group, version, &members))
                 .collect(),

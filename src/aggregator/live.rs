@@ -166,7 +166,7 @@ impl Session {
 
     fn assignments(&self, plans: Option<&Plans>) -> Vec<proto::Assignment> {
         let services = self.hello.services.iter();
-        let assign = |service| Some(plans?.assign(&self.hello.node, service));
+        let assign = |service| plans?.assign(&self.hello.node, service);
         services.filter_map(assign).collect()
     }
 

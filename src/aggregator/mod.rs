@@ -231,6 +231,9 @@ async fn maintain_store(fleet: &Fleet) -> Infallible {
             );
             fleet.problems.report("size", message);
         }
+        if let Some(warning) = usage.clock_warning {
+            fleet.problems.report("expiry", warning);
+        }
         for damage in usage.damage {
             fleet.problems.report_loss(damage);
         }

@@ -56,6 +56,18 @@ impl Batch {
     }
 
     pub fn open(sealed: &[u8]) -> Result<Self, BatchError> {
+        let columns: Columns = rmp_serde::from_slice(&Self::unpack(sealed)?).map_err(damaged)?;
+        columns
+            .into_batch()
+            .ok_or_else(|| damaged("its columns disagree"))
+    }
+
+    /// Tests the checksum, which is much quicker than opening.
+    pub fn verify(sealed: &[u8]) -> Result<(), BatchError> {
+        Self::unpack(sealed).map(drop)
+    }
+
+    fn unpack(sealed: &[u8]) -> Result<Vec<u8>, BatchError> {
         let (&version, frame) = sealed.split_first().ok_or_else(|| damaged("it is empty"))?;
         if version != VERSION {
             return Err(BatchError::Version(version));
@@ -69,10 +81,7 @@ impl Batch {
         if bounded.read_to_end(&mut packed).map_err(damaged)? > MAX_UNPACKED_BYTES {
             return Err(BatchError::TooLarge);
         }
-        let columns: Columns = rmp_serde::from_slice(&packed).map_err(damaged)?;
-        columns
-            .into_batch()
-            .ok_or_else(|| damaged("its columns disagree"))
+        Ok(packed)
     }
 
     fn rows(&self) -> impl Iterator<Item = (Option<&str>, &Window)> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use foldhash::HashSet;
 
 use super::batch::{Batch, BatchError, MAX_UNPACKED_BYTES};
-use super::timeline::Merger;
+use super::merger::Merger;
 use crate::types::{ROLLUP_SECONDS, Timestamp, Window};
 
 /// Batches wait this long to be compacted. Longer blocks compress hardly better.
@@ -57,7 +57,7 @@ pub struct Compacted {
 /// Merges as many of the batches as fit in a block, stopping before a damaged one. The error is
 /// that of the first batch. `minutes` is the series' latest block of rollups.
 pub fn compact(batches: &[Bytes], minutes: Option<&[u8]>) -> Result<Compacted, BatchError> {
-    let mut merger = Merger::default();
+    let mut merger = Merger::rolling_up(1);
     let (mut consumed, mut bytes) = (0, 0);
     for sealed in batches {
         let batch = match Batch::open(sealed) {

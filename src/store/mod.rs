@@ -2,8 +2,10 @@
 
 pub mod batch;
 pub mod block;
+mod expiry;
 #[cfg(feature = "nats")]
 pub mod jetstream;
+mod merger;
 pub mod nats_config;
 pub mod spool;
 pub mod sqlite;
@@ -186,4 +188,8 @@ pub struct Usage {
     pub evicted_blocks: u64,
     /// Damage met since the last round, in words for the operator.
     pub damage: Vec<String>,
+    /// The time by which history has expired. Unlike the wall clock, it does not leap.
+    pub expiry_time: Timestamp,
+    /// Words for the operator, while the wall clock is far ahead of that.
+    pub clock_warning: Option<String>,
 }

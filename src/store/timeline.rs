@@ -1,59 +1,12 @@
 //! From blocks, which overlap and amend each other, to each window once and in order.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use super::Resolution;
 use super::batch::{Batch, BatchError};
 use super::block::Block;
+use super::merger::Merger;
 use crate::types::{ROLLUP_SECONDS, Timestamp, Window};
-
-/// Adds up the windows of the same start and backend.
-#[derive(Default)]
-pub struct Merger {
-    /// Narrower windows are rolled up to this width.
-    seconds: u32,
-    windows: BTreeMap<(Timestamp, Option<String>), Window>,
-}
-
-impl Merger {
-    pub fn rolling_up(seconds: u32) -> Self {
-        Self {
-            seconds,
-            windows: BTreeMap::new(),
-        }
-    }
-
-    pub fn add(&mut self, batch: Batch) {
-        let whole = batch.windows.into_iter().map(|window| (None, window));
-        let backends = batch.backends.into_iter();
-        let backends = backends.map(|(name, window)| (Some(name), window));
-        for (backend, mut window) in whole.chain(backends) {
-            if window.seconds < self.seconds {
-                window.start = window.start.floor(self.seconds);
-                window.seconds = self.seconds;
-            }
-            match self.windows.entry((window.start, backend)) {
-                Entry::Vacant(place) => drop(place.insert(window)),
-                Entry::Occupied(mut place) => place.get_mut().merge(&window),
-            }
-        }
-    }
-
-    /// Removes the windows that start before `end`, and returns them in order.
-    pub fn take_before(&mut self, end: Timestamp) -> Batch {
-        let later = self.windows.split_off(&(end, None));
-        let mut batch = Batch::default();
-        for ((_, backend), window) in std::mem::replace(&mut self.windows, later) {
-            match backend {
-                Some(name) => batch.backends.push((name, window)),
-                None => batch.windows.push(window),
-            }
-        }
-        batch
-    }
-}
 
 /// One series' windows in a range, a batch at a time. Few blocks are open at once.
 ///
@@ -79,11 +32,16 @@ impl Timeline {
         }
     }
 
-    /// Without the backends' shares.
+    /// Without the backends' shares. A damaged block leaves a gap, and a warning.
     pub fn into_windows(self) -> Result<Vec<Window>, BatchError> {
         let mut windows = Vec::new();
         for batch in self {
-            windows.extend(batch?.windows);
+            match batch {
+                Err(error @ BatchError::Damaged(_)) => {
+                    tracing::warn!("some history is left out: {error}");
+                }
+                batch => windows.extend(batch?.windows),
+            }
         }
         Ok(windows)
     }
@@ -93,24 +51,22 @@ impl Iterator for Timeline {
     type Item = Result<Batch, BatchError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let damage = match self.blocks.pop() {
+        let block = self.blocks.pop();
+        let damage = match &block {
             Some(block) => Batch::open(&block.sealed).map(|batch| self.merger.add(batch)),
-            None if self.merger.windows.is_empty() => return None,
             None => Ok(()),
         };
-        Some(damage.map(|()| {
+        let batch = damage.map(|()| {
             let next = self.blocks.last();
-            let settled = next.map_or(Timestamp::MAX, |next| next.first.floor(self.merger.seconds));
+            let settled = next.map_or(Timestamp::MAX, |next| self.merger.start_of(next.first));
             let mut batch = self.merger.take_before(settled);
-            if next.is_none() {
-                // A window at the very end of time lies in no range.
-                self.merger.windows.clear();
-            }
             let wanted = |window: &Window| self.range.contains(&window.start);
             batch.windows.retain(wanted);
             batch.backends.retain(|(_, window)| wanted(window));
             batch
-        }))
+        });
+        // Windows are left over only if the last block was damaged.
+        (block.is_some() || batch.as_ref().is_ok_and(|rest| !rest.is_empty())).then_some(batch)
     }
 }
 

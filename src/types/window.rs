@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{ByTarget, Latency, Target, Template, Timestamp};
@@ -172,14 +174,22 @@ impl Window {
 
     /// Merges windows and amendments, in any order, into sorted windows `seconds` wide.
     pub fn roll_up<'a>(windows: impl IntoIterator<Item = &'a Self>, seconds: u32) -> Vec<Self> {
-        let mut rollups = std::collections::BTreeMap::new();
+        let mut rollups = BTreeMap::new();
         for window in windows {
-            let start = window.start.floor(seconds);
-            let rollup = rollups.entry(start);
-            let rollup = rollup.or_insert_with(|| Self::unknown(start, seconds));
-            rollup.merge(window);
+            window.roll_into(&mut rollups, seconds);
         }
         rollups.into_values().collect()
+    }
+
+    /// Merges it into the one of `rollups` that holds its start. A wider window keeps its width.
+    pub fn roll_into(&self, rollups: &mut BTreeMap<Timestamp, Self>, seconds: u32) {
+        let (start, seconds) = match self.seconds > seconds {
+            true => (self.start, self.seconds),
+            false => (self.start.floor(seconds), seconds),
+        };
+        let rollup = rollups.entry(start);
+        let rollup = rollup.or_insert_with(|| Self::unknown(start, seconds));
+        rollup.merge(self);
     }
 }
 

@@ -21,7 +21,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use tokio::task::JoinSet;
 
@@ -60,26 +60,32 @@ impl GroupSnapshot<'_> {
     }
 }
 
-/// Each group's record and its revision.
-pub type Records = BTreeMap<String, (u64, Group)>;
+/// The groups' records, as stored.
+#[derive(Default)]
+pub struct Records {
+    /// Each with its revision.
+    pub readable: BTreeMap<String, (u64, Group)>,
+    /// Why each of the others cannot be read. They are left whole, and so are their agents' models.
+    pub refused: BTreeMap<String, String>,
+}
 
-/// A record that cannot be read is reported, and counts as a group without models.
+/// Reads every record, and reports those that it refuses.
 pub async fn records(fleet: &Fleet) -> Result<Records> {
-    let open = |StoredRecord {
-                    group,
-                    revision,
-                    value,
-                }| {
-        let opened = Group::from_bytes(&value).unwrap_or_else(|error| {
-            let message = format_args!(
-                "the record of group {group:?} cannot be read, so it starts afresh: {error:#}"
-            );
-            fleet.problems.report_about("record", &group, message);
-            Group::default()
-        });
-        (group, (revision, opened))
-    };
-    Ok(fleet.store.records().await?.into_iter().map(open).collect())
+    let mut records = Records::default();
+    for stored in fleet.store.records().await? {
+        let name = stored.group;
+        match Group::from_bytes(&stored.value) {
+            Ok(group) => drop(records.readable.insert(name, (stored.revision, group))),
+            Err(error) => {
+                let why = format!(
+                    "the record of group {name:?} cannot be read, so it is left as it is, and its agents keep their models: {error:#}"
+                );
+                fleet.problems.report_about("record", &name, &why);
+                records.refused.insert(name, why);
+            }
+        }
+    }
+    Ok(records)
 }
 
 /// Applies a change to a group's record, again if another writer came first.
@@ -91,7 +97,11 @@ pub async fn amend<T>(
 ) -> Result<Result<T>> {
     for attempt in 0..SWAP_ATTEMPTS {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(0..=20)) * attempt).await;
-        let (revision, mut group) = records(fleet).await?.remove(name).unwrap_or_default();
+        let mut records = records(fleet).await?;
+        if let Some(why) = records.refused.remove(name) {
+            return Ok(Err(anyhow!(why)));
+        }
+        let (revision, mut group) = records.readable.remove(name).unwrap_or_default();
         let changed = change(&mut group);
         if changed.is_err() || swap(fleet, name, revision, &group).await? {
             return Ok(changed);
@@ -183,6 +193,7 @@ impl Manager<'_> {
         let mut sights = sights(&latest, &records, daemon::now());
         let has_model = |name: &str| {
             records
+                .readable
                 .get(name)
                 .is_some_and(|(_, group)| group.at(Stage::Current).is_some())
         };
@@ -201,7 +212,7 @@ impl Manager<'_> {
         self.watches.retain(|name, _| sights.contains_key(name));
         let mut groups = BTreeMap::new();
         for (name, sight) in &sights {
-            let (revision, mut group) = records.remove(name).unwrap_or_default();
+            let (revision, mut group) = records.readable.remove(name).unwrap_or_default();
             outcome = self
                 .step(name, revision, &mut group, sight)
                 .await
@@ -212,16 +223,14 @@ impl Manager<'_> {
                 TrainingPlan::of(&group, sight.history_seconds, needed),
             );
         }
-        if fleet
-            .plans
-            .borrow()
-            .as_ref()
-            .is_none_or(|plans| plans.groups != groups)
-        {
-            let training = trains.then_some(fleet.config.training);
-            fleet
-                .plans
-                .send_replace(Some(Arc::new(Plans { training, groups })));
+        let plans = Plans {
+            training: trains.then_some(fleet.config.training),
+            groups,
+            refused: records.refused.into_keys().collect(),
+        };
+        let is_same = |old: &Arc<Plans>| old.groups == plans.groups && old.refused == plans.refused;
+        if !fleet.plans.borrow().as_ref().is_some_and(is_same) {
+            fleet.plans.send_replace(Some(Arc::new(plans)));
         }
         outcome
     }
@@ -289,14 +298,17 @@ impl Manager<'_> {
     }
 }
 
-/// One for each group that has a record or has been heard of.
+/// One for each group that has a record or has been heard of, unless its record is refused.
 fn sights<'a>(
     latest: &'a [Arc<Prediction>],
     records: &Records,
     now: Timestamp,
 ) -> BTreeMap<String, GroupSnapshot<'a>> {
-    let mut members: BTreeMap<&str, Vec<_>> =
-        records.keys().map(|name| (&**name, Vec::new())).collect();
+    let mut members: BTreeMap<&str, Vec<_>> = records
+        .readable
+        .keys()
+        .map(|name| (&**name, Vec::new()))
+        .collect();
     for prediction in latest {
         let members = members.entry(&prediction.source.group).or_default();
         members.extend(prediction.is_dependable(now).then_some(&**prediction));
@@ -309,6 +321,7 @@ fn sights<'a>(
     };
     members
         .into_iter()
+        .filter(|(name, _)| !records.refused.contains_key(*name))
         .map(|(name, members)| (name.to_owned(), sight(members)))
         .collect()
 }

@@ -1,6 +1,6 @@
 //! Which model each service should run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::{Group, Stage};
 use super::triggers::first_seconds;
@@ -15,6 +15,8 @@ pub struct Plans {
     /// `None` if no aggregator will train.
     pub training: Option<TrainingConfig>,
     pub groups: BTreeMap<String, TrainingPlan>,
+    /// The groups whose records cannot be read.
+    pub refused: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,7 +58,11 @@ impl TrainingPlan {
 }
 
 impl Plans {
-    pub fn assign(&self, node: &str, service: &proto::Service) -> proto::Assignment {
+    /// `None` if the service is to be told nothing, and so keeps the model that it has.
+    pub fn assign(&self, node: &str, service: &proto::Service) -> Option<proto::Assignment> {
+        if self.refused.contains(&service.group) {
+            return None;
+        }
         let none = TrainingPlan::default();
         let plan = self.groups.get(&service.group).unwrap_or(&none);
         let canary = plan
@@ -67,7 +73,7 @@ impl Plans {
         let fitting = model.filter(|(_, window_seconds)| *window_seconds == service.window_seconds);
         // A service with other windows than its group's has no model to wait for.
         let training = self.training.filter(|_| fitting == model);
-        proto::Assignment {
+        Some(proto::Assignment {
             service: service.name.clone(),
             model: fitting
                 .map(|(version, _)| version.clone())
@@ -76,6 +82,6 @@ impl Plans {
             needed_seconds: training.map_or(0, |training| {
                 first_seconds(&training, service.window_seconds)
             }),
-        }
+        })
     }
 }

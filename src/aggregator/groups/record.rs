@@ -95,7 +95,7 @@ impl Group {
         let (&format, packed) = bytes.split_first().context("it is empty")?;
         ensure!(
             format == FORMAT,
-            "it has format {format}, and this tailcast reads only {FORMAT}"
+            "it has format {format}, and this tailcast reads only {FORMAT}; upgrade it"
         );
         Ok(rmp_serde::from_slice(packed)?)
     }

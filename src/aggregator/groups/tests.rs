@@ -131,13 +131,14 @@ impl World {
         let plans = Plans {
             training: Some(self.config.training),
             groups,
+            ..Plans::default()
         };
         for node in &mut self.nodes {
             let service = proto::Service {
                 window_seconds: node.window_seconds,
                 ..Default::default()
             };
-            let model = Some(plans.assign(&node.source.node, &service).model)
+            let model = Some(plans.assign(&node.source.node, &service).unwrap().model)
                 .filter(|name| !name.is_empty());
             let kept = node.outlook.drift.filter(|_| node.model == model);
             (node.model, node.window_start) = (model, self.now);

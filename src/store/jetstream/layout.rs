@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::history::HistoryStreams;
 use super::log::Shard;
 use super::models::{ModelBucket, RecordBucket};
+use super::refusal::is_permanent;
 use super::stream::{RETRY_PAUSE, Stream};
 use crate::store::Retention;
 use crate::store::nats_config::NatsConfig;
@@ -170,7 +171,7 @@ impl<'a> StreamLayout<'a> {
                 Ok(stream) => return Ok(stream),
                 Err(error) => error,
             };
-            if Instant::now() > self.deadline {
+            if is_permanent(&error) || Instant::now() > self.deadline {
                 let (name, copies) = (&wanted.name, wanted.num_replicas);
                 bail!(
                     "cannot open stream {name}: {error}; JetStream needs a quorum, \

@@ -14,6 +14,7 @@ mod history;
 mod layout;
 mod log;
 mod models;
+mod refusal;
 mod relay;
 mod stream;
 mod upkeep;

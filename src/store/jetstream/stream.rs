@@ -3,6 +3,7 @@
 //! Every read goes to the stream's leader. Direct gets and consumers may be served by a follower,
 //! which can lack what was just written.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep};
+
+use super::refusal::is_permanent;
 
 /// Half of a server's default `max_payload`, which leaves room for what goes with the value.
 pub const MAX_VALUE_BYTES: usize = 512 << 10;
@@ -51,9 +54,9 @@ impl Stream {
         subject.get(self.root.len() + 1..).unwrap_or_default()
     }
 
-    /// Repeats a call until it succeeds. Without a connection it gives up at once, so that agents
-    /// move to a replica that has one.
-    pub async fn patiently<T, E: Display, F: IntoFuture<Output = Result<T, E>>>(
+    /// Repeats a call that may yet succeed. Without a connection it gives up at once, so that
+    /// agents move to a replica that has one.
+    pub async fn patiently<T, E: Error + 'static, F: IntoFuture<Output = Result<T, E>>>(
         &self,
         call: impl Fn() -> F,
     ) -> Result<T> {
@@ -61,6 +64,7 @@ impl Stream {
         loop {
             let error = match call().await {
                 Ok(value) => return Ok(value),
+                Err(error) if is_permanent(&error) => return Err(self.failure(error)),
                 Err(error) => self.failure(error),
             };
             sleep(RETRY_PAUSE).await;
@@ -198,7 +202,7 @@ fn found(
 
 /// Newer servers have a second code, for a rival that is still being replicated.
 fn is_conflict(error: &PublishError) -> bool {
-    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
+    let cause = error.source().and_then(|cause| cause.downcast_ref());
     error.kind() == PublishErrorKind::WrongLastSequence
         || cause.map(jetstream::Error::kind) == Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT)
 }

@@ -1,7 +1,5 @@
 //! Sweeping the log into blocks, and keeping within the size limit. The server expires by age.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use async_nats::jetstream::stream::State;
 use bytes::Bytes;
@@ -22,7 +20,7 @@ const MAX_SWEEPS: usize = 8;
 const STEP_BATCHES: usize = 128;
 /// A series that has been silent for this long has its ledger written again, so that its last
 /// entry does not hold the whole log back.
-const SILENT_SECONDS: i64 = 30;
+const SILENT_SECONDS: f64 = 30.0;
 
 pub async fn maintain(history: &HistoryStreams, now: Timestamp) -> Result<Usage> {
     let logs = try_join_all(history.shards.iter().map(|shard| shard.stream.info())).await?;
@@ -36,6 +34,9 @@ pub async fn maintain(history: &HistoryStreams, now: Timestamp) -> Result<Usage>
         size_limit(&heads.config).unwrap_or(u64::MAX),
     )
     .await?;
+    // Each sweep writes to the heads, and the servers stamp that by the clock that they expire by.
+    let servers_time = Timestamp::from_seconds(heads.state.last_timestamp.unix_timestamp());
+    usage.expiry_time = now.min(servers_time);
     for (shard, log) in history.shards.iter().zip(logs) {
         shard.forget_before(log.first_sequence);
         let age = now.seconds() - log.first_timestamp.unix_timestamp();
@@ -48,7 +49,6 @@ pub async fn maintain(history: &HistoryStreams, now: Timestamp) -> Result<Usage>
             let sweep = Sweep {
                 history,
                 shard,
-                memory: heads.config.max_age,
                 now,
             };
             usage.damage.extend(sweep.run().await?);
@@ -85,8 +85,6 @@ async fn evict(history: &HistoryStreams, lasting_bytes: u64, limit: u64) -> Resu
 struct Sweep<'a> {
     history: &'a HistoryStreams,
     shard: &'a Shard,
-    /// How long a silent series is remembered; zero is for ever.
-    memory: Duration,
     now: Timestamp,
 }
 
@@ -139,10 +137,10 @@ impl Sweep<'_> {
             }
         }
 
-        let silence = ledger.arrived.until(self.now);
-        swept.needed = if !self.memory.is_zero() && silence > self.memory {
+        // A series is forgotten once the servers have expired its head, and never by our own clock.
+        swept.needed = if revision == 0 && batches.is_empty() {
             u64::MAX
-        } else if ledger.arrived.plus_seconds(SILENT_SECONDS) < self.now {
+        } else if self.now.seconds_since(ledger.arrived).abs() > SILENT_SECONDS {
             let again = Entry {
                 ledger,
                 previous: last,

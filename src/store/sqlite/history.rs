@@ -2,13 +2,23 @@
 
 use std::ops::Range;
 
-use rusqlite::{Connection, OptionalExtension, Result, params, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params, params_from_iter};
 
+use super::database::{SHARED_WAL, Schema};
+use crate::store::batch::Batch;
 use crate::store::block::Block;
 use crate::store::{CheckedBatch, Resolution, Series, SeriesName, Upload};
 use crate::types::Timestamp;
 
-pub const SCHEMA: &str = include_str!("history.sql");
+pub const SCHEMA: Schema = Schema {
+    file: "history.db",
+    migrations: &[include_str!("history.sql"), include_str!("history-2.sql")],
+    pragmas: SHARED_WAL,
+    shrinks: false,
+    mend,
+};
+/// The tables of blocks.
+pub const BLOCK_TABLES: [&str; 3] = ["batches", "windows", "minutes"];
 
 /// Stores all the shipments in one transaction, and counts each one's new batches.
 pub fn append(connection: &mut Connection, shipments: &[Upload]) -> Result<Vec<usize>> {
@@ -85,8 +95,8 @@ pub fn insert(
     Ok(())
 }
 
-pub fn series(connection: &Connection, group: Option<String>) -> Result<Vec<Series>> {
-    let filter = group.as_ref().map_or("", |_| r#"WHERE "group" = ?"#);
+pub fn series(connection: &Connection, group: Option<&str>) -> Result<Vec<Series>> {
+    let filter = group.map_or("", |_| r#"WHERE "group" = ?"#);
     let mut select = connection.prepare(&format!(
         r#"SELECT "group", node, service, window_seconds, newest, logged_seconds FROM series {filter}"#
     ))?;
@@ -110,7 +120,7 @@ pub fn blocks(
     connection: &Connection,
     name: &SeriesName,
     resolution: Resolution,
-    range: Range<Timestamp>,
+    range: &Range<Timestamp>,
 ) -> Result<Vec<Block>> {
     let from = |table| {
         format!(
@@ -126,13 +136,79 @@ pub fn blocks(
     let (start, end) = (range.start.micros(), range.end.micros());
     let rows = select.query_map(
         params![name.group, name.node, name.service, start, end],
-        |row| {
-            Ok(Block {
-                first: Timestamp::from_micros(row.get(0)?),
-                last: Timestamp::from_micros(row.get(1)?),
-                sealed: row.get::<_, Vec<u8>>(2)?.into(),
-            })
-        },
+        |row| Ok(block(row).ok()),
     )?;
-    rows.collect()
+    // The scrub reports a row that holds no block.
+    rows.filter_map(Result::transpose).collect()
+}
+
+/// From a row that starts with `first`, `last` and `sealed`.
+pub fn block(row: &Row) -> Result<Block> {
+    Ok(Block {
+        first: Timestamp::from_micros(row.get(0)?),
+        last: Timestamp::from_micros(row.get(1)?),
+        sealed: row.get::<_, Vec<u8>>(2)?.into(),
+    })
+}
+
+/// One bad page of `series` would orphan the blocks of many. The table's index has their names too.
+fn mend(damaged: &Connection, sound: &Connection) -> Result<()> {
+    let sql = r#"SELECT id, "group", node, service FROM series INDEXED BY sqlite_autoindex_series_1
+                 ORDER BY "group", node, service"#;
+    if let Ok(mut select) = damaged.prepare(sql) {
+        let name = |row: &Row| Ok((row.get(0)?, [row.get(1)?, row.get(2)?, row.get(3)?]));
+        for (id, name) in select.query_map([], name)?.map_while(Result::ok) {
+            restore_series(sound, id, name)?;
+        }
+    }
+    // A new series could otherwise get the id of a lost one, and so its blocks.
+    for table in BLOCK_TABLES {
+        let sql = format!("DELETE FROM {table} WHERE series NOT IN (SELECT id FROM series)");
+        sound.execute(&sql, [])?;
+    }
+    Ok(())
+}
+
+/// Describes a series by its blocks, unless it has its own row still.
+fn restore_series(sound: &Connection, id: i64, [group, node, service]: [String; 3]) -> Result<()> {
+    if sound
+        .prepare_cached("SELECT 1 FROM series WHERE id = ?")?
+        .exists([id])?
+    {
+        return Ok(());
+    }
+    let (mut latest, mut logged_seconds) = (None, 0);
+    // Oldest kind first. Windows repeat what the minutes hold, and tell only their width.
+    for (table, counts) in [("minutes", true), ("windows", false), ("batches", true)] {
+        let limit = if counts { "" } else { "DESC LIMIT 1" };
+        let sql =
+            format!("SELECT first, last, sealed FROM {table} WHERE series = ? ORDER BY id {limit}");
+        for block in sound.prepare(&sql)?.query_map([id], block)?.flatten() {
+            let windows = Batch::open(&block.sealed).unwrap_or_default().windows;
+            let logged = windows
+                .iter()
+                .map(|window| i64::from(window.logged_seconds));
+            logged_seconds += if counts { logged.sum() } else { 0 };
+            latest = windows
+                .last()
+                .map(|last| (last.seconds, block.last))
+                .or(latest);
+        }
+    }
+    if let Some((seconds, newest)) = latest {
+        let values = params![
+            id,
+            group,
+            node,
+            service,
+            seconds,
+            newest.micros(),
+            logged_seconds
+        ];
+        sound.execute(
+            "INSERT OR IGNORE INTO series VALUES (?, ?, ?, ?, ?, ?, ?)",
+            values,
+        )?;
+    }
+    Ok(())
 }

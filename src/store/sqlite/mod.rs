@@ -2,17 +2,17 @@
 //!
 //! Models have a file of their own, so that they survive damage to the much larger history.
 
-mod database;
+pub(super) mod database;
 mod history;
+mod salvage;
+mod scrub;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
-pub(super) use database::is_damage;
-
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -25,11 +25,17 @@ use super::block::Block;
 use super::{Resolution, Retention, Series, SeriesName, Store, StoredRecord, Upload, Usage};
 use crate::daemon::StateDir;
 use crate::types::Timestamp;
-use database::Database;
+use database::{Database, SHARED_WAL, Schema, is_damage, lock};
+use upkeep::Upkeep;
 
-const HISTORY_FILE: &str = "history.db";
-const MODELS_FILE: &str = "models.db";
-const MODELS_SCHEMA: &str = r#"
+const MODELS: Schema = Schema {
+    file: "models.db",
+    migrations: &[MODELS_TABLES],
+    pragmas: SHARED_WAL,
+    shrinks: false,
+    mend: |_, _| Ok(()),
+};
+const MODELS_TABLES: &str = r#"
     CREATE TABLE models ("group" TEXT, version TEXT, file BLOB NOT NULL, PRIMARY KEY ("group", version));
     CREATE TABLE records ("group" TEXT PRIMARY KEY, revision INTEGER NOT NULL, value BLOB NOT NULL);"#;
 
@@ -45,24 +51,20 @@ pub struct Sqlite {
     history: Arc<Mutex<Database>>,
     history_path: PathBuf,
     models: Arc<Mutex<Database>>,
-    retention: Retention,
+    upkeep: Arc<Mutex<Upkeep>>,
 }
 
 impl Sqlite {
     /// Starts a task, which ends with the store.
     pub fn open(state: &StateDir, retention: Retention) -> Result<Self> {
-        let history = Database::open(state, HISTORY_FILE, history::SCHEMA)?;
+        let history = Database::open(state, &history::SCHEMA)?;
         let (appends, queue) = mpsc::channel(MAX_COMMIT_SHIPMENTS);
         let store = Self {
             appends,
             history_path: history.path(),
             history: Arc::new(Mutex::new(history)),
-            models: Arc::new(Mutex::new(Database::open(
-                state,
-                MODELS_FILE,
-                MODELS_SCHEMA,
-            )?)),
-            retention,
+            models: Arc::new(Mutex::new(Database::open(state, &MODELS)?)),
+            upkeep: Arc::new(Mutex::new(Upkeep::new(retention))),
         };
         tokio::spawn(commit_in_groups(queue, Arc::downgrade(&store.history)));
         Ok(store)
@@ -78,10 +80,15 @@ impl Sqlite {
 
     async fn read_history<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        work: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let path = self.history_path.clone();
-        spawn_blocking(move || database::read(&path, work)).await?
+        let (path, history) = (self.history_path.clone(), self.history.clone());
+        let read = move || match database::read(&path, &work) {
+            // Only the writer can salvage the file.
+            Err(error) if is_damage(&error) => lock(&history).with(|connection| work(connection)),
+            read => read,
+        };
+        spawn_blocking(read).await?
     }
 }
 
@@ -103,10 +110,6 @@ async fn commit_in_groups(mut queue: mpsc::Receiver<Append>, database: Weak<Mute
     }
 }
 
-fn lock(database: &Mutex<Database>) -> MutexGuard<'_, Database> {
-    database.lock().expect("no database work panics")
-}
-
 #[tonic::async_trait]
 impl Store for Sqlite {
     async fn append(&self, shipment: Upload) -> Result<usize> {
@@ -118,7 +121,8 @@ impl Store for Sqlite {
 
     async fn series(&self, group: Option<&str>) -> Result<Vec<Series>> {
         let group = group.map(str::to_owned);
-        self.read_history(|c| history::series(c, group)).await
+        self.read_history(move |c| history::series(c, group.as_deref()))
+            .await
     }
 
     async fn read(
@@ -128,18 +132,19 @@ impl Store for Sqlite {
         range: Range<Timestamp>,
     ) -> Result<Vec<Block>> {
         let series = series.clone();
-        self.read_history(move |c| history::blocks(c, &series, resolution, range))
+        self.read_history(move |c| history::blocks(c, &series, resolution, &range))
             .await
     }
 
     async fn maintain(&self, now: Timestamp) -> Result<Usage> {
         let (history, models) = (self.history.clone(), self.models.clone());
-        let retention = self.retention;
+        let upkeep = self.upkeep.clone();
         let maintain = move || {
             // A fleet that started together falls due together, and predictions must not wait for
             // that. On Linux this lowers only the calling thread, and for good.
             rustix::process::nice(MAINTENANCE_NICE).ok();
-            let mut usage = upkeep::maintain(&history, retention, now)?;
+            let mut upkeep = upkeep.lock().expect("maintenance does not panic");
+            let mut usage = upkeep.maintain(&history, now)?;
             usage.damage.append(&mut lock(&models).damage);
             Ok(usage)
         };

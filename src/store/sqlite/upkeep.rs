@@ -6,19 +6,87 @@ use anyhow::Result;
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::database::Database;
-use super::{history, lock};
+use super::database::{Database, lock};
+use super::history;
+use super::scrub::Scrub;
 use crate::store::block::{self, Block, COMPACT_AFTER_SECONDS};
+use crate::store::expiry::{ExpiryClock, LEAP_SECONDS};
 use crate::store::{Retention, Usage};
 use crate::types::Timestamp;
 
 /// The most rows that one step reads or deletes.
 const STEP_ROWS: u32 = 128;
+/// Saving the time of expiry costs a sync, and a minute's error in it is no leap.
+const SAVE_SECONDS: f64 = 60.0;
 
-pub fn maintain(database: &Mutex<Database>, keep: Retention, now: Timestamp) -> Result<Usage> {
-    // Expiry comes first: on a full disk it makes the room that compaction needs.
-    let windows_from = now.plus_seconds(-keep.windows().as_secs().cast_signed());
-    let minutes_from = now.plus_seconds(-keep.rollups().as_secs().cast_signed());
+/// What one round of maintenance leaves for the next.
+pub struct Upkeep {
+    keep: Retention,
+    clock: Option<ExpiryClock>,
+    saved_time: Timestamp,
+    scrub: Scrub,
+}
+
+impl Upkeep {
+    pub fn new(keep: Retention) -> Self {
+        Self {
+            keep,
+            clock: None,
+            saved_time: Timestamp::MIN,
+            scrub: Scrub::default(),
+        }
+    }
+
+    pub fn maintain(&mut self, database: &Mutex<Database>, now: Timestamp) -> Result<Usage> {
+        let clock = match self.clock {
+            Some(clock) => clock,
+            None => ExpiryClock::resume(lock(database).with(|c| last_maintained(c, now))?),
+        };
+        let clock = self.clock.insert(clock);
+        let (expiry_time, clock_warning) = (clock.advance(now), clock.warning());
+
+        // Expiry comes first: on a full disk it makes the room that the rest needs.
+        let evicted_blocks = expire(database, self.keep, expiry_time)?;
+        if expiry_time.seconds_since(self.saved_time).abs() >= SAVE_SECONDS {
+            let sql = "REPLACE INTO expiry VALUES (1, ?)";
+            lock(database).with(|c| c.execute(sql, [expiry_time.micros()]))?;
+            self.saved_time = expiry_time;
+        }
+        self.scrub.step(database, expiry_time)?;
+
+        // Of two times in doubt, the later keeps a block for longer.
+        let arrived = now.max(expiry_time);
+        lock(database).with(|connection| restamp_future(connection, arrived))?;
+        let due = now.plus_seconds(-COMPACT_AFTER_SECONDS);
+        // The lock must not be held while a series is merged.
+        let next = || lock(database).with(|connection| Uncompacted::oldest(connection, due));
+        while let Some(pending) = next()? {
+            compact(database, &pending, arrived)?;
+        }
+        let mut database = lock(database);
+        Ok(Usage {
+            bytes: database.with(|connection| used_bytes(connection))?,
+            evicted_blocks,
+            damage: std::mem::take(&mut database.damage),
+            expiry_time,
+            clock_warning,
+        })
+    }
+}
+
+/// A file that does not record it was last maintained when its latest block was made.
+fn last_maintained(connection: &Connection, now: Timestamp) -> rusqlite::Result<Timestamp> {
+    let sql = "SELECT coalesce((SELECT time FROM expiry),
+                               (SELECT max(arrived) FROM minutes WHERE arrived <= ?1),
+                               (SELECT max(arrived) FROM minutes), ?1)";
+    let time = connection.query_one(sql, [now.micros()], |row| row.get(0))?;
+    Ok(Timestamp::from_micros(time))
+}
+
+/// Deletes what is too old, and then what is too much. Returns how many blocks the latter were.
+fn expire(database: &Mutex<Database>, keep: Retention, time: Timestamp) -> Result<u64> {
+    let windows_from = time.plus_seconds(-keep.windows().as_secs().cast_signed());
+    let minutes_from = time.plus_seconds(-keep.rollups().as_secs().cast_signed());
     let delete =
         |table, before, rows| lock(database).with(|c| delete_oldest(c, table, before, rows));
     while delete("windows", windows_from, STEP_ROWS)? > 0 {}
@@ -34,18 +102,20 @@ pub fn maintain(database: &Mutex<Database>, keep: Retention, now: Timestamp) -> 
             }
         }
     }
+    Ok(evicted_blocks)
+}
 
-    let due = now.plus_seconds(-COMPACT_AFTER_SECONDS);
-    // The lock must not be held while a series is merged.
-    let next = || lock(database).with(|connection| Uncompacted::oldest(connection, due));
-    while let Some(pending) = next()? {
-        compact(database, &pending, now)?;
+/// Blocks made while the clock was a year ahead would otherwise be kept a year too long.
+fn restamp_future(connection: &Connection, arrived: Timestamp) -> rusqlite::Result<()> {
+    for table in ["windows", "minutes"] {
+        let sql = format!(
+            "UPDATE {table} SET arrived = ? WHERE id IN (SELECT id FROM {table} WHERE arrived > ? LIMIT ?)"
+        );
+        let future = arrived.plus_seconds(LEAP_SECONDS);
+        let values = params![arrived.micros(), future.micros(), STEP_ROWS];
+        connection.prepare_cached(&sql)?.execute(values)?;
     }
-    Ok(Usage {
-        bytes: size()?,
-        evicted_blocks,
-        damage: std::mem::take(&mut lock(database).damage),
-    })
+    Ok(())
 }
 
 fn used_bytes(connection: &Connection) -> rusqlite::Result<u64> {
@@ -111,15 +181,10 @@ impl Uncompacted {
         };
         let (ids, batches) = connection
             .prepare_cached(
-                "SELECT id, first, last, sealed FROM batches WHERE series = ? ORDER BY id LIMIT ?",
+                "SELECT first, last, sealed, id FROM batches WHERE series = ? ORDER BY id LIMIT ?",
             )?
             .query_map(params![series, STEP_ROWS], |row| {
-                let block = Block {
-                    first: Timestamp::from_micros(row.get(1)?),
-                    last: Timestamp::from_micros(row.get(2)?),
-                    sealed: row.get::<_, Vec<u8>>(3)?.into(),
-                };
-                Ok((row.get::<_, i64>(0)?, block))
+                Ok((row.get::<_, i64>(3)?, history::block(row)?))
             })?
             .collect::<rusqlite::Result<_>>()?;
         let minutes = connection
@@ -137,7 +202,7 @@ impl Uncompacted {
     }
 }
 
-fn compact(database: &Mutex<Database>, pending: &Uncompacted, now: Timestamp) -> Result<()> {
+fn compact(database: &Mutex<Database>, pending: &Uncompacted, arrived: Timestamp) -> Result<()> {
     let Uncompacted {
         series,
         ids,
@@ -152,7 +217,7 @@ fn compact(database: &Mutex<Database>, pending: &Uncompacted, now: Timestamp) ->
         let consumed = compacted.as_ref().map_or(1, |compacted| compacted.consumed);
         let sql = "DELETE FROM batches WHERE series = ? AND id <= ?";
         if transaction.execute(sql, [*series, ids[consumed - 1]])? != consumed {
-            // The file was set aside meanwhile.
+            // The file was salvaged meanwhile.
             return Ok(());
         }
         match &compacted {
@@ -160,11 +225,23 @@ fn compact(database: &Mutex<Database>, pending: &Uncompacted, now: Timestamp) ->
                 if let Some((id, _)) = minutes.as_ref().filter(|_| compacted.extends_minutes) {
                     transaction.execute("DELETE FROM minutes WHERE id = ?", [id])?;
                 }
-                history::insert(&transaction, "windows", *series, &compacted.windows, now)?;
-                history::insert(&transaction, "minutes", *series, &compacted.minutes, now)?;
+                history::insert(
+                    &transaction,
+                    "windows",
+                    *series,
+                    &compacted.windows,
+                    arrived,
+                )?;
+                history::insert(
+                    &transaction,
+                    "minutes",
+                    *series,
+                    &compacted.minutes,
+                    arrived,
+                )?;
             }
             // It stays where readers will meet it, but out of the way of compaction.
-            Err(_) => history::insert(&transaction, "windows", *series, &batches[0], now)?,
+            Err(_) => history::insert(&transaction, "windows", *series, &batches[0], arrived)?,
         }
         transaction.commit()
     })?;

@@ -88,6 +88,45 @@ fn a_first_model_arrives_unasked_outlasts_restarts_and_obeys_the_operator() {
 }
 
 #[test]
+fn a_record_that_cannot_be_read_is_left_whole_and_agents_keep_their_model() {
+    let site = Site::new(QUICK);
+    let mut aggregator = site.start("");
+    log_past_minutes(&site);
+    let _agent = Site::serve(&mut site.agent("web-1", ""));
+    let version = eventually("the agent runs a model", 120, || {
+        Some(site.local_prediction("web-1")["model"].clone()).filter(Value::is_string)
+    });
+    site.models(&format!("pin {}", version.as_str().unwrap()));
+    let database = rusqlite::Connection::open(site.path("state/models.db")).unwrap();
+    let stored = || -> Vec<u8> {
+        let value = database.query_one("SELECT value FROM records", [], |row| row.get(0));
+        value.unwrap()
+    };
+    let store = |value: &[u8]| database.execute("UPDATE records SET value = ?", [value]);
+    let sound = stored();
+    let newer = [&[u8::MAX], &sound[1..]].concat();
+
+    for unreadable in [&newer[..], &sound[..sound.len() / 2]] {
+        aggregator.kill();
+        store(unreadable).unwrap();
+        aggregator = site.start("");
+
+        site.expect_problem("cannot be read");
+        // By then the agent has been back for long enough to be told of any other model.
+        let watch = format!("watch {} --node web-1 --json --count 5", site.address);
+        stdout(&mut site.run(&watch));
+        assert_says(
+            failure(&mut site.run("models retrain --state-dir state"), 1),
+            "left as it is",
+        );
+        assert_eq!(site.local_prediction("web-1")["model"], version);
+        assert_eq!(stored(), unreadable);
+    }
+    store(&sound).unwrap();
+    assert_eq!(site.models("list")["groups"][0]["status"], "pinned");
+}
+
+#[test]
 fn a_training_that_crashes_or_overruns_harms_nothing() {
     let site = Site::new(
         "training = { first_seconds = 120, effort = 100, time_limit_seconds = 2, cool_down_seconds = 1 }",

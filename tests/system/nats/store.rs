@@ -86,10 +86,17 @@ async fn a_repeat_is_known_to_another_replica_long_after_its_message_has_gone() 
     );
     assert_eq!(first.series(None).await.unwrap()[0].logged_seconds, 6);
 
-    first
-        .maintain(now().plus_seconds(36 * 86_400))
-        .await
-        .unwrap();
+    // A replica's clock forgets no series. Only the servers' expiry of its head does.
+    let a_year_ahead = now().plus_seconds(365 * 86_400);
+    let usage = first.maintain(a_year_ahead).await.unwrap();
+    assert!(usage.expiry_time <= now());
+    assert_eq!(second.series(None).await.unwrap().len(), 1);
+    let client = async_nats::connect(&nats.config().urls[0]).await.unwrap();
+    let heads = async_nats::jetstream::new(client)
+        .get_stream("tailcast-heads")
+        .await;
+    heads.unwrap().purge().await.unwrap();
+    first.maintain(a_year_ahead).await.unwrap();
     assert_eq!(second.series(None).await.unwrap(), []);
 }
 
