@@ -4,11 +4,17 @@ use super::GroupSnapshot;
 use super::health::{self, Health, LeakyBucket};
 use super::record::{Group, Stage, Trial};
 use crate::config::aggregator::AggregatorConfig;
-use crate::types::Prediction;
+use crate::types::{Prediction, Timestamp};
 
 const MAX_CANARIES: usize = 25;
 /// Beyond a few times the trial's length, for fetching the model and settling in.
 const SLACK_WINDOWS: u32 = 120;
+/// A node that gets the model later than this into a trial has restarted, or is new.
+const LATE_SECONDS: f64 = 8.0;
+/// Such a node has lost the past that the networks read, and needs this long to gather another.
+const RESETTLING_WINDOWS: u32 = 300;
+/// A longer step is a stopped aggregator or a leaping clock, and no time that a model has had.
+const LONGEST_STEP_SECONDS: f64 = 30.0;
 
 /// Follows one group's model on trial.
 #[derive(Default)]
@@ -17,6 +23,10 @@ pub struct Rollout {
     trial: Option<Trial>,
     harm: LeakyBucket,
     health: LeakyBucket,
+    /// For how long this aggregator has watched the trial, and when it last looked.
+    watched_seconds: f64,
+    looked: Option<Timestamp>,
+    has_seen_latecomer: bool,
 }
 
 enum Verdict {
@@ -34,16 +44,25 @@ impl Rollout {
         let canary = group
             .at(Stage::Canary)
             .map(|canary| canary.facts.window_seconds);
-        let elapsed = sight.now.seconds_since(trial.started);
-        let verdict = self.judge(&trial, sight, config);
+        let version = group
+            .versions
+            .iter()
+            .rfind(|version| version.name == trial.version);
+        let trained = version.map_or(trial.started, |version| version.trained);
+        let verdict = self.judge(&trial, trained, sight, config);
+        let step = self.looked.replace(sight.now);
+        let step = step.map_or(0.0, |before| sight.now.seconds_since(before));
+        self.watched_seconds += step.clamp(0.0, LONGEST_STEP_SECONDS);
+        let elapsed = self.watched_seconds;
+        let slack = SLACK_WINDOWS + RESETTLING_WINDOWS * u32::from(self.has_seen_latecomer);
         let withdraw = |group: &mut Group, why: &str| {
             group
                 .roll_back(why, &config.training, sight.now)
                 .expect("a trial has a model");
         };
-        let deadline = |window_seconds| {
+        let deadline = |window_seconds: u32| {
             4.0 * f64::from(config.rollout.canary_seconds)
-                + f64::from(SLACK_WINDOWS * window_seconds)
+                + f64::from(slack) * f64::from(window_seconds)
         };
         match (verdict, canary) {
             (Verdict::Harmful(why), _) => withdraw(group, &why),
@@ -74,6 +93,7 @@ impl Rollout {
     fn judge(
         &mut self,
         trial: &Trial,
+        trained: Timestamp,
         sight: &GroupSnapshot,
         config: &AggregatorConfig,
     ) -> Verdict {
@@ -83,14 +103,25 @@ impl Rollout {
                 ..Self::default()
             };
         }
-        let tested = health::settled(&sight.members, &trial.version);
+        let is_late = |node: &&Prediction| is_latecomer(node, trained, trial);
+        let settled = health::settled(&sight.members, &trial.version);
+        let (late, warm): (Vec<_>, Vec<_>) = settled.into_iter().partition(is_late);
+        let resettled = late
+            .iter()
+            .filter(|node| windows_run(node) >= RESETTLING_WINDOWS);
+        let tested: Vec<_> = warm.iter().chain(resettled).copied().collect();
+        self.has_seen_latecomer |= !late.is_empty();
+        if tested.is_empty() && !late.is_empty() {
+            // The wait for it must not pass for time in which it did well.
+            self.health = LeakyBucket::default();
+        }
         let Some(clock) = health::clock(&tested) else {
             return Verdict::Open;
         };
         // What troubles the other nodes as well is not the new model's fault.
         let control = Health::of(&others(sight, &trial.version), &config.drift);
-        let harm =
-            worse_of(control, trial.before).and_then(|reference| harm(&tested, reference, config));
+        let reference = worse_of(control, trial.before);
+        let harm = reference.and_then(|reference| harm(&tested, &warm, reference, config));
         let seconds = config.rollout.canary_seconds;
         let is_harmful = self.harm.observe(harm.is_some(), clock, seconds / 2);
         let is_sound = self.health.observe(harm.is_none(), clock, seconds);
@@ -100,6 +131,20 @@ impl Rollout {
             _ => Verdict::Open,
         }
     }
+}
+
+/// For how many windows the node has run its model without a restart.
+fn windows_run(node: &Prediction) -> u32 {
+    node.outlook.drift.map_or(0, |drift| drift.windows)
+}
+
+/// Whether the node got the model neither with the canaries nor with the rest. That is told from
+/// its prediction alone, and so holds when the aggregator has restarted too.
+fn is_latecomer(node: &Prediction, trained: Timestamp, trial: &Trial) -> bool {
+    let run_seconds = (f64::from(windows_run(node)) + 1.0) * f64::from(node.window_seconds);
+    let delay = |since| node.window_start.seconds_since(since) - run_seconds;
+    let earliest = -LATE_SECONDS - 2.0 * f64::from(node.window_seconds);
+    delay(trained) > LATE_SECONDS && !(earliest..=LATE_SECONDS).contains(&delay(trial.started))
 }
 
 fn others<'a>(sight: &GroupSnapshot<'a>, version: &str) -> Vec<&'a Prediction> {
@@ -113,9 +158,16 @@ fn worse_of(a: Option<Health>, b: Option<Health>) -> Option<Health> {
     a.into_iter().chain(b).reduce(Health::or_worse)
 }
 
-fn harm(tested: &[&Prediction], reference: Health, config: &AggregatorConfig) -> Option<String> {
+/// An agent that was killed may have lost all that it had learned online. Its forecasts are then
+/// worse than the other nodes' under any model, so it is among the `tested` but not the `warm`.
+fn harm(
+    tested: &[&Prediction],
+    warm: &[&Prediction],
+    reference: Health,
+    config: &AggregatorConfig,
+) -> Option<String> {
     let tolerance = config.rollout.tolerance;
-    let errors = health::live_error(tested).zip(reference.error);
+    let errors = health::live_error(warm).zip(reference.error);
     if let Some((now, before)) = errors.filter(|(now, before)| *now > before * tolerance) {
         return Some(format!(
             "its live error was {now:.2} of the last value's, against {before:.2} without it"

@@ -373,6 +373,76 @@ fn a_model_whose_canary_falls_silent_is_withdrawn() {
     );
 }
 
+/// Starts the nodes that run this version again, with nothing learned.
+fn kill(world: &mut World, version: &str) {
+    let nodes = world.nodes.iter_mut();
+    let killed = nodes.filter(|node| node.model.as_deref() == Some(version));
+    killed.for_each(|node| node.outlook.drift = None);
+}
+
+#[test]
+fn a_killed_canarys_cold_start_is_not_blamed_on_the_model_but_its_misfit_is() {
+    let cold = |node: &Prediction| Signs {
+        error_ratio: match node.outlook.drift {
+            Some(drift) if drift.windows > 250 => 1.2,
+            _ => 2.0,
+        },
+        ..INACCURATE
+    };
+    for (nodes, kills_aggregator) in [(1, true), (3, false), (3, true)] {
+        for is_bad in [false, true] {
+            let mut world = World::settled(nodes);
+            world.train("second", BETTER);
+            world.run(60, well);
+            kill(&mut world, "second");
+            let canary = world.group.trial.as_ref().unwrap().canaries[0].clone();
+            let one_is_cold = |node: &Prediction| match node.source.node == canary {
+                true => cold(node),
+                false => WELL,
+            };
+            if kills_aggregator {
+                world.rollout = Rollout::default();
+            }
+            match is_bad {
+                true => world.run(610, under("second", DEARER)),
+                false => world.run(1200, one_is_cold),
+            };
+            let stage = if is_bad {
+                Stage::RolledBack
+            } else {
+                Stage::Current
+            };
+            assert_eq!(world.stages()[1], stage);
+        }
+    }
+}
+
+#[test]
+fn a_model_whose_canary_keeps_crashing_is_withdrawn() {
+    let mut world = World::settled(5);
+    world.train("fatal", BETTER);
+    for _ in 0..17 {
+        world.run(100, well);
+        kill(&mut world, "fatal");
+    }
+    assert_eq!((world.reach, world.stages()[1]), (1, Stage::RolledBack));
+}
+
+#[test]
+fn an_aggregator_that_was_down_or_a_leaping_clock_does_not_run_out_a_canarys_time() {
+    for restarts in [false, true] {
+        let mut world = World::settled(3);
+        world.train("second", BETTER);
+        world.run(60, well);
+        world.now = world.now.plus_seconds(HOUR);
+        if restarts {
+            world.rollout = Rollout::default();
+        }
+        world.run(610, well);
+        assert_eq!(world.stages(), [Stage::Retired, Stage::Current]);
+    }
+}
+
 #[test]
 fn a_pin_holds_through_drift_and_a_rollback_returns_to_the_model_before() {
     let mut world = World::settled(3);
