@@ -46,6 +46,7 @@ impl SharedSpool {
     }
 }
 
+/// Writes checkpoints to the spool, and holds them while the disk is full.
 pub struct Committer {
     spool: SharedSpool,
     metrics: AgentMetrics,

@@ -3,31 +3,51 @@
 use anyhow::{Context, Result};
 
 use crate::config::agent::ServiceConfig;
+use crate::daemon::LogOnce;
 use crate::host::{CpuMeter, CpuScope, Roots};
 use crate::types::{Cpu, Timestamp, Window};
 
+/// The CPU of every service.
 pub struct Meters {
     meters: Vec<(CpuScope, CpuMeter)>,
-    /// For each service, its place in `meters`.
-    places: Vec<usize>,
+    services: Vec<MeteredService>,
     sampled_second: Option<i64>,
 }
 
+struct MeteredService {
+    name: String,
+    /// Its place in `meters`.
+    meter: usize,
+    coarse_rows: LogOnce,
+}
+
 impl Meters {
-    pub fn open(services: &[ServiceConfig]) -> Result<Self> {
-        let (mut meters, mut places) = (Vec::new(), Vec::new());
-        for ServiceConfig { name, cpu, .. } in services {
+    pub fn open(configs: &[ServiceConfig]) -> Result<Self> {
+        let (mut meters, mut services) = (Vec::new(), Vec::new());
+        for ServiceConfig {
+            name,
+            cpu,
+            pipeline,
+            ..
+        } in configs
+        {
             let known = meters.iter().position(|(scope, _)| scope == cpu);
-            places.push(known.unwrap_or(meters.len()));
+            let at = known.unwrap_or(meters.len());
             if known.is_none() {
                 let meter = CpuMeter::open(cpu, &Roots::default())
                     .with_context(|| format!("`cpu` of service {name}"))?;
                 meters.push((cpu.clone(), meter));
             }
+            meters[at].1.serve_windows(pipeline.window_seconds);
+            services.push(MeteredService {
+                name: name.clone(),
+                meter: at,
+                coarse_rows: LogOnce::default(),
+            });
         }
         Ok(Self {
             meters,
-            places,
+            services,
             sampled_second: None,
         })
     }
@@ -44,9 +64,21 @@ impl Meters {
         is_new_second
     }
 
-    pub fn cpu(&self, service: usize, window: &Window) -> Option<Cpu> {
-        self.meters[self.places[service]]
-            .1
-            .cpu(window.start, window.seconds)
+    /// The CPU in a service's window. It says so if there can be none at this width.
+    pub fn cpu(&mut self, service: usize, window: &Window) -> Option<Cpu> {
+        let MeteredService {
+            name,
+            meter,
+            coarse_rows,
+        } = &mut self.services[service];
+        let (scope, meter) = &self.meters[*meter];
+        if let Some(step) = meter.too_coarse_for(window.seconds) {
+            coarse_rows.report(format!(
+                "{name}: no CPU figures, since {scope} has a row every {step:.0} s, and the \
+                 windows are {} s wide; set --window {step:.0}, or `window_seconds`",
+                window.seconds
+            ));
+        }
+        meter.cpu(window.start, window.seconds)
     }
 }

@@ -5,14 +5,13 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use std::sync::atomic::AtomicU64;
 
-use crate::logs::Cursor;
 use crate::metrics::Metrics;
 use crate::pipeline;
-use crate::source::tail::{self, Tailer};
+use crate::source::SourceTotals;
 
 type ByService<M> = Family<[(&'static str, String); 1], M>;
 type Seconds = Gauge<f64, AtomicU64>;
-type Total = fn(&pipeline::Totals, &tail::TailTotals) -> u64;
+type Total = fn(&pipeline::Totals, &SourceTotals) -> u64;
 
 const TOTALS: [(&str, &str, Total); 8] = [
     ("requests", "Requests or statements counted", |lines, _| {
@@ -53,6 +52,7 @@ const TOTALS: [(&str, &str, Total); 8] = [
     ),
 ];
 
+/// Clones share their values.
 #[derive(Clone)]
 pub struct AgentMetrics {
     totals: [ByService<Counter>; TOTALS.len()],
@@ -96,16 +96,17 @@ impl AgentMetrics {
     }
 }
 
+/// One service's share of the counters.
 pub struct ServiceMetrics {
     totals: [Counter; TOTALS.len()],
     lateness: Seconds,
 }
 
 impl ServiceMetrics {
-    pub fn update(&self, counter: &pipeline::Pipeline, tailer: &Tailer<Cursor>) {
+    pub fn update(&self, pipeline: &pipeline::Pipeline, source: &SourceTotals) {
         for (metric, (_, _, total)) in self.totals.iter().zip(TOTALS) {
-            metric.inc_by(total(counter.totals(), &tailer.totals()).saturating_sub(metric.get()));
+            metric.inc_by(total(pipeline.totals(), source).saturating_sub(metric.get()));
         }
-        self.lateness.set(counter.lateness_seconds());
+        self.lateness.set(pipeline.lateness_seconds());
     }
 }

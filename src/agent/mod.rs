@@ -4,12 +4,15 @@
 //! commits, uploads and serves. The network cannot delay the first two, and the disk only by
 //! hanging for minutes.
 
+mod backlog;
+mod batches;
 mod committer;
 mod concealing;
 mod forecasting;
 mod meters;
 mod metrics;
 mod models;
+mod position;
 mod reading;
 mod service;
 pub mod serving;
@@ -31,25 +34,25 @@ use self::forecasting::{ForecastEvent, Forecasting};
 use self::meters::Meters;
 use self::metrics::AgentMetrics;
 use self::models::ModelFiles;
-use self::reading::{BatchBuilder, ReaderCommand, ReadingLoop};
+use self::reading::{ReaderCommand, ReadingLoop};
 use self::service::Service;
 use self::uplink::Uplink;
-use crate::config::agent::AgentConfig;
-use crate::config::agent::ServiceConfig;
-use crate::daemon::StateDir;
+use crate::config::agent::{AgentConfig, ServiceConfig};
+use crate::daemon::{self, StateDir};
 use crate::integrations::Balancers;
 use crate::metrics::Metrics;
 use crate::publish::Hub;
 use crate::rpc::client::Remote;
 use crate::rpc::proto;
-use crate::source::tail::PollScheduler;
+use crate::source::PollScheduler;
 use crate::store::spool::Spool;
 
 const QUEUED_EVENTS: usize = 1024;
 const QUEUED_CHECKPOINTS: usize = 16;
-/// How long the last history may take to reach the aggregator at exit. It is spooled either way.
-const LAST_UPLOAD: Duration = Duration::from_secs(2);
+/// How long the last history and the goodbye may take together. History is spooled either way.
+const LEAVING: Duration = Duration::from_secs(4);
 
+/// A running agent.
 pub struct Agent {
     hub: Hub,
     orders: Sender<ReaderCommand>,
@@ -57,7 +60,9 @@ pub struct Agent {
     /// Ends when the reading thread has.
     committer: JoinHandle<()>,
     forecasting: oneshot::Receiver<()>,
-    uplink: Option<(JoinHandle<()>, watch::Receiver<()>, AgentMetrics)>,
+    uplink: Option<JoinHandle<()>>,
+    /// Dropping this tells the uplink to finish.
+    running: watch::Sender<()>,
     balancers: Balancers,
 }
 
@@ -82,32 +87,40 @@ impl Agent {
         let (orders, order_queue) = crossbeam_channel::unbounded();
         let (events, event_queue) = crossbeam_channel::bounded(QUEUED_EVENTS);
         let (checkpoints, checkpoint_queue) = mpsc::channel(QUEUED_CHECKPOINTS);
-        let models = ModelFiles::load(state, config, events.clone(), orders.clone())?;
-        let forecasting = Forecasting::new(&node, services, state, &hub);
 
+        // This comes first, so that the state of a later release is refused with nothing changed.
         let spool = Spool::open(state, u64::from(config.spool_megabytes) * 1_000_000)?;
         let open = |service: &ServiceConfig| {
             Service::open(
                 service,
                 spool.position(&service.name)?,
+                state,
                 // Lines that were counted before the position was lost must not count again.
                 from_start && !spool.has_lost_positions(),
                 metrics.service(&service.name),
             )
         };
-        let logs: Vec<_> = services
-            .iter()
-            .flat_map(|service| service.logs.clone())
-            .collect();
-        let mut reader = ReadingLoop {
-            services: services.iter().map(open).collect::<Result<_>>()?,
-            meters: Meters::open(services)?,
-            scheduler: PollScheduler::new(&logs)?,
-            orders: order_queue,
-            events: events.clone(),
-            checkpoints,
-            history: has_aggregator.then(|| BatchBuilder::new(services.len())),
+        let logs = Vec::from_iter(services.iter().flat_map(|service| service.logs.clone()));
+        let mut reader = ReadingLoop::new(
+            services.iter().map(open).collect::<Result<_>>()?,
+            Meters::open(services)?,
+            PollScheduler::new(&logs)?,
+            events.clone(),
+            has_aggregator,
+        );
+        let load = {
+            let (state, config, node, hub) =
+                (state.clone(), config.clone(), node.clone(), hub.clone());
+            let (events, orders) = (events.clone(), orders.clone());
+            move || {
+                let models = ModelFiles::load(&state, &config, events, orders)?;
+                anyhow::Ok((
+                    models,
+                    Forecasting::new(&node, &config.service, &state, &hub),
+                ))
+            }
         };
+        let (models, forecasting) = tokio::task::spawn_blocking(load).await??;
         let spool = SharedSpool::new(spool);
         let mut committer = Committer::new(spool.clone(), metrics.clone());
         committer.commit(reader.checkpoint()).await;
@@ -122,8 +135,8 @@ impl Agent {
         .await?;
 
         let concealer = Arc::new(SpoolConcealer::new(services)?);
+        let running = watch::Sender::new(());
         let uplink = has_aggregator.then(|| {
-            let (drained, on_drained) = watch::channel(());
             let uplink = Uplink {
                 remote: Remote {
                     addresses: config.aggregators.clone(),
@@ -134,31 +147,37 @@ impl Agent {
                 hub: hub.clone(),
                 spool,
                 concealer,
-                metrics: metrics.clone(),
-                drained,
+                metrics,
+                running: running.subscribe(),
+                call_timeout: uplink::CALL_TIMEOUT,
+                clock: daemon::now,
             };
-            (tokio::spawn(uplink.run(models)), on_drained, metrics)
+            tokio::spawn(uplink.run(models))
         });
         let runtime = tokio::runtime::Handle::current();
-        spawn_thread("reading", move || reader.run())?;
+        spawn_thread("reading", move || {
+            reader.run(order_queue, checkpoints, daemon::now)
+        })?;
         Ok(Self {
             hub,
             orders,
             events,
             committer: tokio::spawn(committer.run(checkpoint_queue)),
             forecasting: spawn_thread("forecasting", move || {
-                forecasting.run(event_queue, runtime)
+                forecasting.run(event_queue, runtime, daemon::now)
             })?,
             uplink,
+            running,
             balancers,
         })
     }
 
+    /// Where its predictions are published.
     pub fn hub(&self) -> &Hub {
         &self.hub
     }
 
-    /// Works until `until` completes, then saves everything and returns what that gave.
+    /// Works until `until` completes, then saves everything, says goodbye and returns what that gave.
     pub async fn run(mut self, until: impl Future<Output = Result<()>>) -> Result<()> {
         let ended = tokio::select! {
             outcome = until => Ok(outcome),
@@ -176,14 +195,10 @@ impl Agent {
             self.orders.send(ReaderCommand::Stop).ok();
             self.committer.await.ok();
             self.events.send(ForecastEvent::Stop).ok();
-            if let Some((task, mut drained, metrics)) = self.uplink {
-                drained.mark_unchanged();
-                if metrics.connected.get() == 1 {
-                    tokio::time::timeout(LAST_UPLOAD, drained.changed())
-                        .await
-                        .ok();
-                }
-                task.abort();
+            drop(self.running);
+            if let Some(mut uplink) = self.uplink {
+                tokio::time::timeout(LEAVING, &mut uplink).await.ok();
+                uplink.abort();
             }
             self.forecasting.await.ok();
         };

@@ -14,6 +14,7 @@ use crate::model::Model;
 use crate::nn::Device;
 use crate::rpc::proto;
 
+/// Each service's model, and its file in the state directory.
 pub struct ModelFiles {
     state: StateDir,
     slots: Vec<ModelSlot>,
@@ -108,6 +109,7 @@ impl ModelFiles {
             .ok()
     }
 
+    /// Takes note of the aggregator's choice. A withdrawn model goes at once.
     pub async fn assign(&mut self, assignment: proto::Assignment) {
         let proto::Assignment {
             service,
@@ -156,6 +158,7 @@ impl ModelFiles {
         })
     }
 
+    /// Checks a model that was fetched, saves it and puts it to use.
     pub async fn install(
         &mut self,
         wanted: &proto::FetchModelRequest,
@@ -169,7 +172,10 @@ impl ModelFiles {
             .position(waiting)
             .context("no service waits for it")?;
         let slot = &mut self.slots[index];
-        let model = verified(&file, &slot.service, slot.device)?;
+        let (service, device) = (slot.service.clone(), slot.device);
+        // Hashing and decoding megabytes would hold up every prediction on its way out.
+        let verify = move || verified(&file, &service, device).map(|model| (model, file));
+        let (model, file) = tokio::task::spawn_blocking(verify).await??;
         ensure!(
             model.version() == wanted.version,
             "the aggregator sent {} instead",
@@ -202,7 +208,7 @@ impl ModelFiles {
             .map_or(&[][..], |model| model.vocabulary())
             .to_vec();
         self.orders
-            .send(ReaderCommand::Freeze {
+            .send(ReaderCommand::KeepRoutes {
                 service,
                 vocabulary,
             })

@@ -12,8 +12,6 @@ use super::{CpuScope, Roots, read};
 use crate::stats::Measurements;
 use crate::types::Timestamp;
 
-/// An hour, which is longer than any window stays open.
-const KEPT_SAMPLES: usize = 3600;
 /// Ticks are 10 ms, so a shorter stretch is mostly rounding.
 const MIN_SECONDS: f64 = 0.2;
 /// After a longer stop, the mean would say little about any one window.
@@ -91,7 +89,6 @@ impl CpuCounters {
                     now,
                     used.min(cores) * survey.speed(&last, &reading),
                 );
-                timeline.keep_newest(KEPT_SAMPLES);
             }
         }
         let capacity = survey.quota.map_or(cores, |quota| quota.min(cores));

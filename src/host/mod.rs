@@ -19,6 +19,13 @@ use crate::types::{Cpu, Timestamp};
 use kernel::CpuCounters;
 use recorded::RecordedCpu;
 
+/// Samples that are kept beyond the widest window's: an hour, the longest wait for late lines.
+const SPARE_SAMPLES: usize = 3600;
+/// The same for a CSV file: nine hours of seconds, for a log that is read from its start.
+const SPARE_ROWS: usize = 32_768;
+/// Rows may be this many windows apart, which allows for a recorder's jitter.
+const WINDOWS_PER_ROW: f64 = 1.5;
+
 /// Where the kernel's files are mounted.
 #[derive(Clone, Debug)]
 pub struct Roots {
@@ -41,6 +48,7 @@ pub struct CpuMeter {
     timeline: Measurements,
     capacity: f32,
     is_failing: bool,
+    widest_seconds: u32,
 }
 
 enum CpuSource {
@@ -64,7 +72,22 @@ impl CpuMeter {
             timeline: Measurements::default(),
             capacity: 0.0,
             is_failing: false,
+            widest_seconds: 1,
         })
+    }
+
+    /// Makes the meter remember enough for windows of this width.
+    pub fn serve_windows(&mut self, seconds: u32) {
+        self.widest_seconds = self.widest_seconds.max(seconds);
+    }
+
+    /// The seconds between a CSV file's rows, if that is too long for windows of this width. One
+    /// figure spread over many windows would make every route look as cheap as the next.
+    pub fn too_coarse_for(&self, seconds: u32) -> Option<f64> {
+        let CpuSource::Csv(recorded) = &self.source else {
+            return None;
+        };
+        Some(recorded.step_seconds()).filter(|&step| step > WINDOWS_PER_ROW * f64::from(seconds))
     }
 
     /// Call this about once a second. Windows are exact if that happens at their edges.
@@ -78,6 +101,12 @@ impl CpuMeter {
 
     /// As [`Self::sample`], for a caller that reports the failure itself.
     pub fn try_sample(&mut self, now: Timestamp) -> Result<()> {
+        let spare = match self.source {
+            CpuSource::Csv(_) => SPARE_ROWS,
+            _ => SPARE_SAMPLES,
+        };
+        self.timeline
+            .keep_newest(self.widest_seconds as usize + spare);
         self.capacity = match &mut self.source {
             CpuSource::None => return Ok(()),
             CpuSource::Kernel(counters) => counters.sample(now, &mut self.timeline)?,
@@ -86,8 +115,11 @@ impl CpuMeter {
         Ok(())
     }
 
-    /// `None` if most of the window was not measured.
+    /// `None` if most of the window was not measured, or not by itself.
     pub fn cpu(&self, start: Timestamp, seconds: u32) -> Option<Cpu> {
+        if self.too_coarse_for(seconds).is_some() {
+            return None;
+        }
         let (used, measured_seconds) = self.timeline.mean(start, seconds)?;
         Some(Cpu::new(used as f32, self.capacity, measured_seconds))
     }

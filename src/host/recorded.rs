@@ -7,8 +7,6 @@ use crate::source::tail::{Sink, Tailer};
 use crate::stats::Measurements;
 use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};
 
-/// Nine hours of seconds, for a log that is read from its start.
-const KEPT_ROWS: usize = 32_768;
 /// The step is judged by this many of the latest rows.
 const RECENT_ROWS: usize = 16;
 const POLLS_PER_SAMPLE: usize = 4;
@@ -25,6 +23,7 @@ struct RecordedRows {
     /// Rows that are not on the timeline yet.
     fresh: Vec<(Timestamp, f64)>,
     recent: Vec<Timestamp>,
+    step_seconds: f64,
     highest: f64,
     is_percent: bool,
     /// Why the latest rows could not be read.
@@ -41,6 +40,11 @@ impl RecordedCpu {
                 ..RecordedRows::default()
             },
         })
+    }
+
+    /// The seconds from one row to the next.
+    pub fn step_seconds(&self) -> f64 {
+        self.rows.step_seconds
     }
 
     /// Adds the new rows, and returns the capacity.
@@ -68,7 +72,8 @@ impl RecordedRows {
         self.recent.extend(self.fresh.iter().map(|row| row.0));
         self.recent
             .drain(..self.recent.len().saturating_sub(RECENT_ROWS));
-        let step_micros = (typical_step(&self.recent) * 1e6) as i64;
+        self.step_seconds = typical_step(&self.recent);
+        let step_micros = (self.step_seconds * 1e6) as i64;
         for (time, value) in self.fresh.drain(..) {
             timeline.push(
                 time,
@@ -77,7 +82,6 @@ impl RecordedRows {
             );
             self.highest = self.highest.max(value);
         }
-        timeline.keep_newest(KEPT_ROWS);
     }
 
     fn read(&mut self, layout: &mut Option<CsvLayout>, mut text: &str) -> Result<()> {

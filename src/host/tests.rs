@@ -174,6 +174,28 @@ fn a_growing_csv_gives_past_and_new_windows() {
 }
 
 #[test]
+fn rows_of_a_minute_give_no_cpu_to_windows_of_a_second() {
+    let mut machine = Machine::new("csv:ROOT/metrics.csv");
+    let rows = "timestamp,cpu\n1798908000,0.25\n1798908060,0.5\n1798908120,0.75\n";
+    machine.write("metrics.csv", rows);
+    machine.run([0; 4]);
+    assert_eq!(machine.meter.too_coarse_for(1), Some(60.0));
+    assert_eq!(machine.cpu(1_798_908_070, 1), None);
+    assert_eq!(machine.cpu(1_798_908_060, 60), Some((0.5, 1.0)));
+}
+
+#[test]
+fn a_window_of_three_hours_has_the_cpu_of_all_its_seconds() {
+    let mut machine = Machine::new("host");
+    machine.meter.serve_windows(10_800);
+    machine.run([0; 4]);
+    for second in 0..10_800 {
+        machine.run([if second < 5_400 { 100 } else { 0 }, 0, 0, 0]);
+    }
+    assert_eq!(machine.cpu(1, 10_800), Some((0.5, 4.0)));
+}
+
+#[test]
 fn pressure_is_the_time_that_some_task_waited() {
     let machine = Machine::new("none");
     let record = "avg10=0.00 avg60=0.00 avg300=0.00 total=";

@@ -64,6 +64,15 @@ impl Parser {
         })
     }
 
+    /// Whether the last times were written without a zone, and so taken as UTC.
+    pub fn lacks_zone(&self) -> bool {
+        match self.seen {
+            Some(Kind::Access) => self.access.lacks_zone(),
+            Some(Kind::MysqlGeneral) => self.times.has_zone != Some(true),
+            Some(Kind::MysqlSlow) | None => false,
+        }
+    }
+
     /// Reads the whole records in `bytes`, and returns their length. The rest must be given again.
     pub fn feed(
         &mut self,

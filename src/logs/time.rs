@@ -16,6 +16,8 @@ const MINUTE_LENGTH: usize = 17;
 pub struct TimeReader {
     minute: Option<([u8; MINUTE_LENGTH], i64)>,
     stamp: Option<Stamp>,
+    /// Whether the last calendar time named its zone.
+    pub has_zone: Option<bool>,
 }
 
 /// A time with a zone and no fraction, of which only the second's digits may change.
@@ -67,7 +69,8 @@ impl TimeReader {
         let (fraction, after) = number::fraction(&rest[2..]);
         let has_fraction = after.len() + 2 < rest.len();
         let (offset, rest) = zone(after).unwrap_or((0, after));
-        if !has_fraction && rest.len() < after.len() {
+        let has_zone = *self.has_zone.insert(rest.len() < after.len());
+        if !has_fraction && has_zone {
             let length = text.len() - rest.len();
             self.stamp = Some(Stamp {
                 text: ByteBlock::load(text),

@@ -6,20 +6,35 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::settings::PipelineSettings;
-use crate::logs::{Cursor, Format, Parser, Request, Visitor};
-use crate::templates::{Audit, SavedRoutes, Templater};
-use crate::types::{Flow, Template, Timestamp};
+use crate::logs::{Action, Cursor, Format, Parser, Request, Visitor};
+use crate::templates::{Audit, SavedRoutes, Slot, Templater};
+use crate::types::{Flow, Latency, Template, Timestamp, Window};
 pub use crate::windows::{Clock, Counted};
-use crate::windows::{SavedWindows, Windows};
+use crate::windows::{LogEnd, SavedWindows, Windows};
 
 /// What to tell a user whose log has lines, of which none is understood.
 pub const NOTHING_PARSED: &str = "no line was understood. Set the format (--format, or `format` in \
     the config) to the string from nginx's log_format or Apache's LogFormat, such as \
     --format '$remote_addr [$time_local] \"$request\" $status $body_bytes_sent $request_time'";
 
-const SAVE_VERSION: u8 = 1;
+/// The first byte of what [`Pipeline::save`] gives.
+pub const SAVE_VERSION: u8 = 1;
 
-/// Plain sums over the lines that a counter has read, without scaling for a sampled log.
+/// Requests of one kind that a source has counted itself, as a database does by statement digest.
+#[derive(Clone, Debug, Default)]
+pub struct RequestCount<'a> {
+    /// An instant in the window in which they ended.
+    pub end: Timestamp,
+    /// What one of them asked for. It becomes a template as a logged request would.
+    pub action: Action<'a>,
+    pub requests: u32,
+    /// This and the next two are sums over the requests, and `None` if the source cannot tell.
+    pub errors: Option<u64>,
+    pub bytes: Option<u64>,
+    pub latency: Option<Latency>,
+}
+
+/// Plain sums over the lines that a pipeline has read, without scaling for a sampled log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub events: u64,
@@ -41,15 +56,16 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// `request` holds the sums of as many `events`, and `errors` of them failed.
     #[inline]
-    fn add(&mut self, request: &Request<'_>) {
+    fn add(&mut self, request: &Request<'_>, events: u64, errors: Option<u64>) {
         let add = |total: &mut Option<u64>, value: Option<u64>| {
             if let Some(value) = value {
                 *total = Some(total.unwrap_or(0).saturating_add(value));
             }
         };
-        self.events += 1;
-        add(&mut self.errors, request.failed.map(u64::from));
+        self.events += events;
+        add(&mut self.errors, errors);
         add(&mut self.bytes, request.bytes);
         add(&mut self.latency_micros, request.latency_micros);
         if let Some(end) = request.end {
@@ -59,7 +75,7 @@ impl Totals {
     }
 }
 
-/// Counts one service's log files into windows.
+/// Counts one service's requests into windows.
 pub struct Pipeline {
     parser: Parser,
     stages: Stages,
@@ -132,8 +148,69 @@ impl Pipeline {
         self.stages.now = now;
         let consumed = self.parser.feed(cursor, bytes, flow, &mut self.stages);
         self.stages.windows.finish_read(now);
-        self.stages.update_mishaps();
+        self.stages.update_anomalies();
         consumed
+    }
+
+    /// Adds requests that come counted, rather than as a log's bytes. `now` is as for [`Self::feed`].
+    pub fn add(&mut self, count: &RequestCount<'_>, now: Option<Timestamp>) {
+        let stages = &mut self.stages;
+        let request = Request {
+            end: Some(count.end),
+            action: count.action,
+            ..Request::default()
+        };
+        if count.requests == 0 {
+            return;
+        }
+        let Some(slot) = stages.slot(&request) else {
+            stages.totals.excluded += u64::from(count.requests);
+            return;
+        };
+        stages.windows.count(&request, slot, count.requests, now);
+        stages.windows.add_sums(&Window {
+            errors: count.errors,
+            bytes: count.bytes,
+            latency: count.latency.clone(),
+            ..Window::unknown(count.end, 1)
+        });
+        stages.windows.finish_read(now);
+        let sums = Request {
+            bytes: count.bytes,
+            latency_micros: count.latency.as_ref().map(|latency| latency.sum_micros),
+            ..request
+        };
+        stages
+            .totals
+            .add(&sums, count.requests.into(), count.errors);
+        stages.update_anomalies();
+    }
+
+    /// Looks at the last lines of a backlog before it is fed, and counts nothing. Their times
+    /// against the instant at which they were `written` show a log that is in another zone.
+    pub fn preview(&mut self, last_lines: &[u8], written: Timestamp) {
+        let mut times = LineTimes::default();
+        let cursor = &mut Cursor::default();
+        self.parser
+            .feed(cursor, last_lines, Flow::Paused, &mut times);
+        self.stages.windows.align(&LogEnd {
+            times: times
+                .0
+                .split_off(times.0.len().saturating_sub(LogEnd::LINES)),
+            lacks_zone: self.parser.lacks_zone(),
+            written,
+        });
+    }
+
+    /// Says since when some requests cannot be seen, or with `None` that all can. Windows that end
+    /// after that instant are closed as unknown, and become known if their lines come after all.
+    pub fn set_blind(&mut self, from: Option<Timestamp>) {
+        self.stages.windows.set_blind(from);
+    }
+
+    /// Says that requests which could not be seen are gone, so that their windows stay unknown.
+    pub fn note_loss(&mut self) {
+        self.stages.windows.drop_held();
     }
 
     /// The next amendment or whole window, oldest first. Call it until it gives `None`.
@@ -146,8 +223,28 @@ impl Pipeline {
         if let Some(counted) = counted.as_mut().filter(|it| !it.backends.is_empty()) {
             self.stages.conceal_backends(counted);
         }
-        self.stages.update_mishaps();
+        self.stages.update_anomalies();
         counted
+    }
+
+    /// All that is open, up to the end of this second. A later run adds the rest of the last window.
+    pub fn close_at_stop(&mut self, now: Timestamp) -> Vec<Counted> {
+        let Stages {
+            windows, templater, ..
+        } = &mut self.stages;
+        let mut closed = windows.close_at_stop(now, templater);
+        (closed.iter_mut()).for_each(|counted| self.stages.conceal_backends(counted));
+        closed
+    }
+
+    /// The start of the first window that has not been closed, once there is one.
+    pub fn first_open(&self) -> Option<Timestamp> {
+        self.stages.windows.first_open()
+    }
+
+    /// What is added to the log's times to match the clock.
+    pub fn skew_seconds(&self) -> i64 {
+        self.stages.windows.skew_seconds()
     }
 
     /// When the next live window will be whole. Before the first is begun, that is at once.
@@ -160,20 +257,14 @@ impl Pipeline {
         self.stages.windows.lateness_seconds()
     }
 
-    /// Since this counter was made.
+    /// Since this pipeline was made.
     pub fn totals(&self) -> &Totals {
         &self.stages.totals
     }
 
     /// `None` until a line has been understood, unless the format was given.
     pub fn format(&self) -> Option<Format> {
-        let mut format = self.parser.format()?;
-        let skew = self.stages.windows.skew_seconds();
-        if skew != 0 {
-            let note = format!("the log's times are moved by {skew:+} s to match the clock");
-            format.notes.push(note);
-        }
-        Some(format)
+        self.parser.format()
     }
 
     /// Adopts a model's route rules: its routes are known at once, and are never merged away.
@@ -225,7 +316,20 @@ impl Stages {
         (self.templater.disclosure()).conceal_backends(&mut counted.backends);
     }
 
-    fn update_mishaps(&mut self) {
+    /// `None` for a request that is excluded.
+    #[inline(always)]
+    fn slot(&mut self, request: &Request<'_>) -> Option<Slot> {
+        if let Some(audit) = &mut self.audit {
+            audit.request(request);
+        }
+        if self.templater.is_crowded() {
+            self.windows.settle(&mut self.templater);
+            self.templater.compact();
+        }
+        self.templater.slot(request)
+    }
+
+    fn update_anomalies(&mut self) {
         let anomalies = self.windows.anomalies();
         self.totals.late = anomalies.late;
         self.totals.wild = anomalies.wild;
@@ -236,18 +340,11 @@ impl Stages {
 impl Visitor for Stages {
     #[inline(always)]
     fn request(&mut self, request: &Request<'_>) {
-        if let Some(audit) = &mut self.audit {
-            audit.request(request);
-        }
-        if self.templater.is_crowded() {
-            self.windows.settle(&mut self.templater);
-            self.templater.compact();
-        }
-        let Some(slot) = self.templater.slot(request) else {
+        let Some(slot) = self.slot(request) else {
             self.totals.excluded += 1;
             return;
         };
-        self.totals.add(request);
+        self.totals.add(request, 1, request.failed.map(u64::from));
         let weight = if request.weight > 0 {
             request.weight
         } else {
@@ -259,6 +356,17 @@ impl Visitor for Stages {
     fn unparsed(&mut self) {
         self.totals.unparsed += 1;
     }
+}
+
+#[derive(Default)]
+struct LineTimes(Vec<Timestamp>);
+
+impl Visitor for LineTimes {
+    fn request(&mut self, request: &Request<'_>) {
+        self.0.extend(request.end);
+    }
+
+    fn unparsed(&mut self) {}
 }
 
 #[cfg(test)]

@@ -80,6 +80,26 @@ impl Rig {
             .collect()
     }
 
+    /// Feeds lines that were written some time ago, and closes what is due at `now`.
+    fn catch_up(&mut self, text: &str, now: f64) {
+        self.counter
+            .feed(&mut self.cursor, text.as_bytes(), Flow::Open, None);
+        self.read("", Clock::Live(at(now)));
+    }
+
+    /// Each minute's logged seconds and requests a second, as history would have them.
+    fn minutes(&self) -> Vec<(u32, Option<f64>)> {
+        let minutes = Window::roll_up(self.closed.iter().map(|counted| &counted.window), 60);
+        let figures = |minute: &Window| (minute.logged_seconds, minute.value(Target::Requests));
+        minutes.iter().map(figures).collect()
+    }
+
+    fn restart(&mut self, change: impl FnOnce(&mut PipelineSettings)) {
+        let saved = self.counter.save();
+        self.counter = Self::with(change).counter;
+        self.counter.restore(&saved).unwrap();
+    }
+
     fn finish(&mut self) -> u64 {
         self.read("", Clock::End);
         self.closed
@@ -194,7 +214,7 @@ fn a_log_in_another_zone_is_moved_to_the_clock() {
         let mut rig = Rig::new();
         rig.follow(0..40, |now| hit(now + hours * 3600.0));
         assert_eq!(rig.last_counts(20), [4; 20], "{hours}");
-        assert!(rig.counter.format().unwrap().notes[0].contains("moved by"));
+        assert_eq!(rig.counter.skew_seconds() as f64, -hours * 3600.0);
         assert_eq!(rig.finish(), 160);
     }
 }
@@ -208,10 +228,163 @@ fn a_quiet_log_is_zero_and_an_unreadable_one_is_missing() {
         rig.published().last().unwrap().value(Target::Requests),
         Some(0.0)
     );
-    rig.read("", Clock::Blind(at(15.0)));
+    rig.counter.set_blind(Some(at(10.0)));
+    rig.read("", Clock::Live(at(15.0)));
     assert_eq!(
         rig.published().last().unwrap().value(Target::Requests),
         None
+    );
+}
+
+/// Four lines for each of these seconds.
+fn hits(seconds: std::ops::Range<i32>) -> String {
+    let ticks = seconds.start * 4..seconds.end * 4;
+    ticks.map(|tick| hit(f64::from(tick) / 4.0)).collect()
+}
+
+#[test]
+fn late_lines_for_unknown_windows_bring_their_seconds_with_them() {
+    let mut rig = Rig::new();
+    rig.follow(0..10, hit);
+    rig.counter.set_blind(Some(at(10.0)));
+    rig.follow(10..61, |_| String::new());
+    assert_eq!(rig.minutes(), [(10, Some(4.0))]);
+    rig.restart(|_| {});
+
+    rig.catch_up(&(hits(10..30) + &hits(45..61)), 61.0);
+
+    assert_eq!(rig.minutes(), [(60, Some(3.0))]);
+    assert!(rig.counter.lateness_seconds() < 1.0);
+}
+
+/// Blind from 30 s to 210 s, while one log that can be read has four lines a second.
+fn half_blind() -> Rig {
+    let mut rig = Rig::new();
+    rig.follow(0..30, hit);
+    rig.counter.set_blind(Some(at(30.0)));
+    rig.follow(30..210, hit);
+    let published = rig.published();
+    assert!(published[30..].iter().all(|window| !window.is_known()));
+    assert_eq!(
+        rig.minutes(),
+        [(30, Some(4.0)), (0, None), (0, None), (0, None)]
+    );
+    rig.counter.set_blind(None);
+    rig
+}
+
+#[test]
+fn what_one_log_gave_while_another_was_unreadable_counts_once_both_are_read() {
+    let mut rig = half_blind();
+    rig.catch_up(&hits(30..210), 210.0);
+    rig.follow(210..241, hit);
+    assert_eq!(
+        rig.minutes(),
+        [6.0, 8.0, 8.0, 6.0].map(|rate| (60, Some(rate)))
+    );
+}
+
+#[test]
+fn windows_whose_other_log_is_lost_stay_unknown() {
+    let mut rig = half_blind();
+    rig.counter.note_loss();
+    rig.follow(210..241, hit);
+    assert_eq!(
+        rig.minutes(),
+        [(30, Some(4.0)), (0, None), (0, None), (31, Some(4.0))]
+    );
+}
+
+#[test]
+fn the_time_before_a_log_appears_stays_unknown() {
+    let mut rig = Rig::new();
+    rig.counter.set_blind(Some(Timestamp::MIN));
+    rig.follow(0..50, |_| String::new());
+    rig.counter.set_blind(None);
+    rig.catch_up(&hits(48..50), 50.0);
+    rig.follow(50..61, hit);
+    assert_eq!(rig.minutes(), [(12, Some(4.0))]);
+}
+
+#[test]
+fn a_stop_hands_on_the_open_window_and_a_restart_adds_its_rest() {
+    for width in [1, 20] {
+        let settings = |settings: &mut PipelineSettings| settings.window_seconds = width;
+        let mut rig = Rig::with(settings);
+        rig.follow(0..25, hit);
+        rig.closed.extend(rig.counter.close_at_stop(at(24.8)));
+        assert_eq!(rig.minutes(), [(25, Some(4.0))], "{width}");
+
+        rig.restart(settings);
+        rig.catch_up(&hits(25..28), 28.0);
+        rig.follow(28..42, hit);
+        let seconds = if width == 1 { 41 } else { 40 };
+        assert_eq!(rig.minutes(), [(seconds, Some(4.0))], "{width}");
+    }
+}
+
+#[test]
+fn the_end_of_a_backlog_shows_its_zone() {
+    let log = |zone: &str, last: f64| -> String {
+        let time = |age: i32| {
+            let time = jiff::Timestamp::from_second(at(last - f64::from(age)).seconds());
+            time.unwrap().strftime("%Y-%m-%dT%H:%M:%S")
+        };
+        let lines = (0..20).rev().map(|age| format!("{}{zone} /\n", time(age)));
+        lines.collect()
+    };
+    for (lines, skew) in [
+        (log("", 7_200.0), -7_200),
+        (log("", 7_000.0), -7_200),
+        (log("", -19_805.0), 19_800),
+        (log("Z", 7_195.0), -7_200),
+        (log("Z", 400.0), -400),
+        // An old log that was copied, a finished one, and one wild line.
+        (log("", -7_000.0), 0),
+        (log("Z", -7_200.0), 0),
+        (log("Z", 0.0) + "2025-06-10T14:00:00Z /\n", 0),
+    ] {
+        let format = Some("$time_iso8601 $request_uri".to_owned());
+        let mut pipeline = Rig::with(|settings| settings.format = format).counter;
+        pipeline.preview(lines.as_bytes(), at(0.0));
+        assert_eq!(pipeline.skew_seconds(), skew, "{lines}");
+        assert_eq!(pipeline.totals().events, 0);
+    }
+}
+
+#[test]
+fn counted_requests_make_the_window_that_their_lines_would() {
+    let entry = |id| {
+        format!(
+            "# User@Host: a[a] @ b []\n# Query_time: 0.5\nSET timestamp={NOON};\nSELECT * FROM t WHERE id = {id};\n"
+        )
+    };
+    let settings = |settings: &mut PipelineSettings| {
+        (settings.format, settings.exclude) = (None, vec!["select 1".into()]);
+    };
+    let (mut logged, mut counted) = (Rig::with(settings), Rig::with(settings));
+    let log = [7, 8, 9].map(entry).concat();
+    let cursor = &mut logged.cursor;
+    (logged.counter).feed(cursor, log.as_bytes(), Flow::Ended, None);
+    for statement in ["SELECT * FROM t WHERE id = ?", "SELECT 1"] {
+        let count = RequestCount {
+            end: at(0.5),
+            action: Action::Sql(statement.as_bytes()),
+            requests: 3,
+            latency: Some(Latency {
+                sum_micros: 1_500_000,
+                buckets: vec![(Latency::bucket(500_000), 3)],
+            }),
+            ..RequestCount::default()
+        };
+        counted.counter.add(&count, None);
+    }
+    assert_eq!((logged.finish(), counted.finish()), (3, 3));
+    assert_eq!(counted.closed, logged.closed);
+    let totals = counted.counter.totals();
+    assert_eq!(
+        (totals.events, totals.excluded, totals.latency_micros),
+        (3, 3, Some(1_500_000))
     );
 }
 
@@ -394,12 +567,15 @@ proptest! {
             now += rarely(1.0, 500.0);
             let log: String = (0..3).map(|_| hit(now - rarely(3.0, YEAR))).collect();
             lines += 3;
+            rig.counter.set_blind((rng.u8(..5) == 0).then_some(at(now - 5.0)));
             match rng.u8(..20) {
-                0 => rig.read(&log, Clock::Blind(at(now))),
-                1..4 => rig.read(&log, Clock::Backlog),
+                0..3 => rig.read(&log, Clock::Backlog),
                 _ => rig.read(&log, Clock::Live(at(now))),
             }
             if rng.u8(..20) == 0 {
+                if rng.bool() {
+                    rig.closed.extend(rig.counter.close_at_stop(at(now)));
+                }
                 let saved = rig.counter.save();
                 rig.counter = Rig::with(settings).counter;
                 rig.counter.restore(&saved).unwrap();

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Counted;
-use super::tally::{Tally, TallyIndex, add_totals};
+use super::tally::{Counted, Tally, TallyIndex, add_totals};
 use crate::logs::Request;
 use crate::templates::is_sign_of_a_route;
 use crate::types::{Template, TemplateCount, Timestamp, Window};

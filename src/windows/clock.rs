@@ -16,7 +16,46 @@ const MEMORY_SECONDS: f64 = 120.0;
 const MIN_SKEW_SECONDS: i64 = 300;
 /// An offset is believed once it has held for this long, over this many reads.
 const SKEW_PROOF: (f64, u32) = (5.0, 3);
+/// Time zones differ by quarters of an hour, and lie within this much of UTC.
+const ZONE_STEP_SECONDS: i64 = 900;
+const MAX_ZONE_SECONDS: i64 = 14 * 3600;
+/// A buffer writes a line no later than this after its time.
+const WRITE_DELAY_SECONDS: i64 = 20;
 
+/// The end of a log that has yet to be read.
+#[derive(Debug)]
+pub struct LogEnd {
+    /// The times of its last lines, the latest last.
+    pub times: Vec<Timestamp>,
+    /// Whether those are written without a time zone.
+    pub lacks_zone: bool,
+    /// When the last was written, by the clock.
+    pub written: Timestamp,
+}
+
+impl LogEnd {
+    /// So many lines show that a time in the future is not one wild line's.
+    pub const LINES: usize = 8;
+
+    /// By how many seconds the log's times are ahead of the clock, if that is clear.
+    fn seconds_ahead(&self) -> Option<i64> {
+        let ahead = |time: &Timestamp| time.seconds().saturating_sub(self.written.seconds());
+        let last = ahead(self.times.last()?);
+        // The nearest zone in which the last line was not written before its own time.
+        let zone = last.saturating_add(ZONE_STEP_SECONDS - 1 - MAX_EARLY_SECONDS);
+        let zone = zone.div_euclid(ZONE_STEP_SECONDS) * ZONE_STEP_SECONDS;
+        let is_exact = zone - last <= WRITE_DELAY_SECONDS;
+        // A log that seems behind may as well have been copied, or touched, after its last line.
+        if self.lacks_zone && zone.abs() <= MAX_ZONE_SECONDS && (is_exact || zone > 0) {
+            return Some(zone);
+        }
+        let is_ahead = self.times.len() >= Self::LINES
+            && (self.times.iter()).all(|time| ahead(time) > MAX_EARLY_SECONDS);
+        is_ahead.then_some(if is_exact { zone } else { last })
+    }
+}
+
+/// Learns how long to wait for a log's lines, and what to add to their times.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogClock {
     /// How long after its end a window is closed.
@@ -69,6 +108,15 @@ impl LogClock {
 
     pub fn skew_seconds(&self) -> i64 {
         self.skew_seconds
+    }
+
+    /// Takes the offset from the end of a backlog, whose lines cannot be held against the clock.
+    pub fn align(&mut self, end: &LogEnd) {
+        if let Some(ahead) = end.seconds_ahead()
+            && self.skew_seconds.saturating_add(ahead).abs() > WRITE_DELAY_SECONDS
+        {
+            self.skew_seconds = -ahead;
+        }
     }
 
     /// When a window with this end is closed.
@@ -151,7 +199,8 @@ impl LogClock {
         }
         // Zones differ by quarters of an hour, and what little is left over is the log's delay.
         let skew = self.skew_seconds.saturating_add(suspicion.seconds);
-        let quarters = skew.saturating_add(450).div_euclid(900) * 900;
+        let quarters = skew.saturating_add(ZONE_STEP_SECONDS / 2);
+        let quarters = quarters.div_euclid(ZONE_STEP_SECONDS) * ZONE_STEP_SECONDS;
         self.skew_seconds = if skew.abs_diff(quarters) <= 2 {
             quarters
         } else {

@@ -2,6 +2,7 @@
 
 mod backends;
 mod clock;
+mod gaps;
 mod tally;
 
 use std::collections::VecDeque;
@@ -10,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use self::backends::Backends;
 use self::clock::LogClock;
+pub use self::clock::LogEnd;
+use self::gaps::Gaps;
+pub use self::tally::Counted;
 use self::tally::{Tally, TallyIndex};
 use crate::logs::Request;
 use crate::templates::{Slot, Templater};
@@ -29,19 +33,8 @@ pub enum Clock {
     Live(Timestamp),
     /// More of the log is waiting, so only its own times tell what is whole.
     Backlog,
-    /// It is this instant, but the log cannot be read: empty windows are unknown, not quiet.
-    Blind(Timestamp),
     /// Nothing more will come.
     End,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Counted {
-    pub window: Window,
-    /// It holds only late lines, to be added to a window that was closed before.
-    pub amendment: bool,
-    /// With `split_by`: each backend's share, under one template.
-    pub backends: Vec<(String, Window)>,
 }
 
 /// What befell requests on their way into a window.
@@ -60,13 +53,19 @@ struct Provides {
     latency: bool,
 }
 
+/// What [`Windows`] keeps over a restart.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedWindows {
     width: u32,
     next: Option<Timestamp>,
-    pace: LogClock,
+    #[serde(rename = "pace")]
+    log_clock: LogClock,
     provides: Provides,
     open: Vec<Counted>,
+    #[serde(default)]
+    gaps: Gaps,
+    #[serde(default)]
+    sent_seconds: u32,
 }
 
 impl SavedWindows {
@@ -76,6 +75,7 @@ impl SavedWindows {
     }
 }
 
+/// A service's open windows, and its place in time.
 pub struct Windows {
     width: u32,
     /// Sorted by start. Those before `next` are amendments.
@@ -86,6 +86,11 @@ pub struct Windows {
     last_place: usize,
     /// The start of the first window that has not been closed.
     next: Option<Timestamp>,
+    /// How much of that window was handed on at a stop.
+    sent_seconds: u32,
+    /// Since when some of the service's requests cannot be seen.
+    blind_from: Option<Timestamp>,
+    gaps: Gaps,
     /// The last windows that lines went to. The least of them is how far the log has surely come,
     /// whatever a few wild lines say.
     recent: [Timestamp; 4],
@@ -94,8 +99,8 @@ pub struct Windows {
     last_time: Timestamp,
     fills_gaps: bool,
     provides: Provides,
-    pace: LogClock,
-    places: TallyIndex,
+    log_clock: LogClock,
+    tallies: TallyIndex,
     backends: Backends,
     anomalies: AnomalyCounts,
 }
@@ -107,19 +112,22 @@ pub fn longest_quiet_seconds(width: u32) -> i64 {
 
 /// A window in which nothing happened, of a log that gives the same totals as in `like`.
 pub fn quiet_window(start: Timestamp, like: &Window) -> Window {
-    let provides = Provides {
-        errors: like.errors.is_some(),
-        bytes: like.bytes.is_some(),
-        latency: like.latency.is_some(),
-    };
     let mut window = Window::unknown(start, like.seconds);
-    provides.declare_logged(&mut window);
+    Provides::of(like).declare_logged(&mut window, like.seconds);
     window
 }
 
 impl Provides {
-    fn declare_logged(self, window: &mut Window) {
-        window.logged_seconds = window.seconds;
+    fn of(window: &Window) -> Self {
+        Self {
+            errors: window.errors.is_some(),
+            bytes: window.bytes.is_some(),
+            latency: window.latency.is_some(),
+        }
+    }
+
+    fn declare_logged(self, window: &mut Window, seconds: u32) {
+        window.logged_seconds = seconds;
         window.errors = window.errors.or(self.errors.then_some(0));
         window.bytes = window.bytes.or(self.bytes.then_some(0));
         if self.latency {
@@ -136,13 +144,16 @@ impl Windows {
             hot: None,
             last_place: 0,
             next: None,
+            sent_seconds: 0,
+            blind_from: None,
+            gaps: Gaps::default(),
             recent: [Timestamp::MIN; 4],
             backlog_start: Timestamp::MAX,
             last_time: Timestamp::default(),
             fills_gaps: true,
             provides: Provides::default(),
-            pace: LogClock::new(max_lateness_seconds),
-            places: TallyIndex::default(),
+            log_clock: LogClock::new(max_lateness_seconds),
+            tallies: TallyIndex::default(),
             backends: Backends::default(),
             anomalies: AnomalyCounts::default(),
         }
@@ -152,17 +163,39 @@ impl Windows {
         self.fills_gaps = false;
     }
 
+    /// Windows that end after `from` are unknown, whatever they hold. `None` ends that.
+    pub fn set_blind(&mut self, from: Option<Timestamp>) {
+        self.blind_from = from;
+    }
+
+    /// Drops the counts that wait for the rest of their windows, since that will never come.
+    pub fn drop_held(&mut self) {
+        self.hot = None;
+        self.open
+            .retain(|tally| !self.gaps.is_at_an_edge(tally.start()));
+    }
+
+    /// Learns how the log's times stand to the clock, before its backlog is counted.
+    pub fn align(&mut self, end: &LogEnd) {
+        self.log_clock.align(end);
+    }
+
+    /// The start of the first window that has not been closed.
+    pub fn first_open(&self) -> Option<Timestamp> {
+        self.next
+    }
+
     pub fn anomalies(&self) -> AnomalyCounts {
         self.anomalies
     }
 
     pub fn lateness_seconds(&self) -> f64 {
-        self.pace.lateness_seconds()
+        self.log_clock.lateness_seconds()
     }
 
     /// What is added to the log's times to match the live clock.
     pub fn skew_seconds(&self) -> i64 {
-        self.pace.skew_seconds()
+        self.log_clock.skew_seconds()
     }
 
     /// `now` is when the request was read, if it was just written.
@@ -175,7 +208,7 @@ impl Windows {
         now: Option<Timestamp>,
     ) {
         let time = match request.end {
-            Some(end) => self.pace.correct(end, now).unwrap_or_else(|now| {
+            Some(end) => self.log_clock.correct(end, now).unwrap_or_else(|now| {
                 self.anomalies.wild += 1;
                 now
             }),
@@ -193,13 +226,21 @@ impl Windows {
             latency: request.latency_micros.is_some(),
         };
         let tally = &mut self.open[at];
-        tally.count(request, slot, weight, &mut self.places);
+        tally.count(request, slot, weight, &mut self.tallies);
         if !request.backend.is_empty()
             && !self
                 .backends
-                .count(tally, request, weight, &mut self.places)
+                .count(tally, request, weight, &mut self.tallies)
         {
             self.anomalies.backends_overflowed += 1;
+        }
+    }
+
+    /// Adds errors, bytes and latencies to the window of the last call to [`Self::count`].
+    pub fn add_sums(&mut self, sums: &Window) {
+        if let Some((at, ..)) = self.hot {
+            self.provides = Provides::of(sums);
+            self.open[at].add_sums(sums);
         }
     }
 
@@ -207,7 +248,7 @@ impl Windows {
     pub fn finish_read(&mut self, now: Option<Timestamp>) {
         self.hot = None;
         if let Some(now) = now {
-            self.pace.review(now);
+            self.log_clock.review(now);
         }
     }
 
@@ -215,7 +256,7 @@ impl Windows {
         let start = time.floor(self.width);
         let end = start.plus_seconds(self.width.into());
         if let Some(now) = now {
-            self.pace
+            self.log_clock
                 .note_arrival(end, now, self.next.is_some_and(|next| start < next));
         } else {
             self.backlog_start = self.backlog_start.min(start);
@@ -238,7 +279,7 @@ impl Windows {
             at = self.open.partition_point(|tally| tally.start() < start);
         }
         if start_at(at) != Some(start) {
-            self.open.insert(at, self.places.open(start, self.width));
+            self.open.insert(at, self.tallies.open(start, self.width));
         }
         self.last_place = at;
         at
@@ -246,7 +287,10 @@ impl Windows {
 
     /// When a live window will next be whole.
     pub fn next_close(&self) -> Timestamp {
-        let close = |next: Timestamp| self.pace.deadline(next.plus_seconds(self.width.into()));
+        let close = |next: Timestamp| {
+            self.log_clock
+                .deadline(next.plus_seconds(self.width.into()))
+        };
         self.next.map_or(Timestamp::MIN, close)
     }
 
@@ -254,38 +298,89 @@ impl Windows {
     #[inline]
     pub fn close_next(&mut self, clock: Clock, templater: &mut Templater) -> Option<Counted> {
         self.hot = None;
-        if let Clock::Live(now) | Clock::Blind(now) = clock {
+        if let Clock::Live(now) = clock {
             self.follow(now);
         }
-        let first = self.open.front().map(|tally| tally.start());
-        let is_late = first
-            .zip(self.next)
-            .is_some_and(|(first, next)| first < next);
-        let start = if is_late {
-            first?
-        } else {
-            self.next_whole(clock, first)?
-        };
-        let tally = self.open.pop_front_if(|tally| tally.start() == start);
-        let is_known = tally.is_some() || !matches!(clock, Clock::Blind(_));
-        let tally = tally.unwrap_or_else(|| self.places.open(start, self.width));
-        let mut counted = self.places.close(tally, templater);
-        counted.amendment = is_late;
-        if !is_late {
-            self.next = Some(start.plus_seconds(self.width.into()));
-            self.complete(&mut counted, is_known);
+        let mut first = None;
+        for start in self.open.iter().map(|tally| tally.start()) {
+            if self.next.is_none_or(|next| next <= start) {
+                first = Some(start);
+                break;
+            }
+            // While blind, counts that would overstate a minute are held for their seconds.
+            if self.blind_from.is_none() || clock == Clock::End || !self.gaps.is_at_an_edge(start) {
+                return Some(self.close_late(start, templater));
+            }
         }
+        let start = self.next_whole(clock, first)?;
+        let end = start.plus_seconds(self.width.into());
+        let passed = self.next.replace(end).unwrap_or(Timestamp::MIN);
+        let sent_seconds = std::mem::take(&mut self.sent_seconds) * u32::from(passed == start);
+        if self.blind_from.is_some_and(|from| from < end) {
+            // Its counts are only a part of the truth. They stay, and are late from now on.
+            self.gaps.add(passed..end);
+            let blank = self.tallies.open(start, self.width);
+            let mut counted = self.tallies.close(blank, templater);
+            self.backends.complete(&mut counted);
+            return Some(counted);
+        }
+        if self.fills_gaps {
+            self.gaps.add(passed..start);
+        }
+        let mut counted = self.take(start, templater);
+        self.declare_logged(&mut counted, self.width.saturating_sub(sent_seconds));
         Some(counted)
     }
 
-    /// Tells zero from missing in a whole window and in its backends'.
-    fn complete(&mut self, counted: &mut Counted, is_known: bool) {
+    /// Everything up to the end of this second, without waiting for late lines, since the process
+    /// may never return. If it does, the rest of the last window adds up with this part.
+    pub fn close_at_stop(&mut self, now: Timestamp, templater: &mut Templater) -> Vec<Counted> {
+        let end = now.floor(1).plus_seconds(1);
+        let clock = Clock::Live(self.log_clock.deadline(end));
+        let mut closed = Vec::from_iter(std::iter::from_fn(|| self.close_next(clock, templater)));
+        if let Some(start) = self.next.filter(|&start| start < end)
+            && self.blind_from.is_none()
+        {
+            let seconds = (end.seconds_since(start) as u32).saturating_sub(self.sent_seconds);
+            self.sent_seconds += seconds;
+            let mut part = self.take(start, templater);
+            self.declare_logged(&mut part, seconds);
+            part.amendment = true;
+            closed.push(part);
+        }
+        closed
+    }
+
+    /// The late lines of this window, or first a quiet window that they have made known.
+    fn close_late(&mut self, start: Timestamp, templater: &mut Templater) -> Counted {
+        let known = match self.blind_from {
+            None => (self.gaps).fill(start, self.width, longest_quiet_seconds(self.width)),
+            Some(_) => None,
+        };
+        let mut counted = self.take(known.unwrap_or(start), templater);
+        counted.amendment = true;
+        if known.is_some() {
+            self.declare_logged(&mut counted, self.width);
+        }
+        counted
+    }
+
+    /// Closes this window's tally, or an empty one. Only held tallies can stand before it.
+    #[inline(always)]
+    fn take(&mut self, start: Timestamp, templater: &mut Templater) -> Counted {
+        let at = self.open.iter().position(|tally| start <= tally.start());
+        let at = at.filter(|&at| self.open[at].start() == start);
+        let tally = at.and_then(|at| self.open.remove(at));
+        let tally = tally.unwrap_or_else(|| self.tallies.open(start, self.width));
+        self.tallies.close(tally, templater)
+    }
+
+    /// Tells zero from missing in a window and in its backends'.
+    fn declare_logged(&mut self, counted: &mut Counted, seconds: u32) {
         self.backends.complete(counted);
-        if is_known {
-            self.provides.declare_logged(&mut counted.window);
-            for (_, window) in &mut counted.backends {
-                self.provides.declare_logged(window);
-            }
+        self.provides.declare_logged(&mut counted.window, seconds);
+        for (_, window) in &mut counted.backends {
+            self.provides.declare_logged(window, seconds);
         }
     }
 
@@ -293,18 +388,17 @@ impl Windows {
     fn next_whole(&self, clock: Clock, first: Option<Timestamp>) -> Option<Timestamp> {
         let width = i64::from(self.width);
         let (resume, longest_gap) = match clock {
-            Clock::Live(now) | Clock::Blind(now) => {
+            Clock::Live(now) => {
                 let last_whole = self
-                    .pace
+                    .log_clock
                     .horizon(now)
                     .floor(self.width)
                     .plus_seconds(-width);
                 let resume = first.map_or(last_whole, |first| first.min(last_whole));
                 // The end of a backlog is closed by this clock, and its silences are as quiet as
                 // those before.
-                let is_in_backlog = clock == Clock::Live(now)
-                    && resume < last_whole
-                    && self.next.is_some_and(|next| next > self.backlog_start);
+                let is_in_backlog =
+                    resume < last_whole && self.next.is_some_and(|next| next > self.backlog_start);
                 let longest_gap = match is_in_backlog {
                     true => longest_quiet_seconds(self.width),
                     false => MAX_LIVE_GAP_SECONDS.max(2 * width),
@@ -315,7 +409,8 @@ impl Windows {
                 let reached = self.recent.into_iter().min()?;
                 let is_whole = clock == Clock::End
                     || self.open.len() > MAX_OPEN_WINDOWS
-                    || first?.plus_seconds(width + self.pace.max_lateness_seconds()) <= reached;
+                    || first?.plus_seconds(width + self.log_clock.max_lateness_seconds())
+                        <= reached;
                 let longest_gap = longest_quiet_seconds(self.width) * i64::from(self.fills_gaps);
                 (first.filter(|_| is_whole)?, longest_gap)
             }
@@ -339,15 +434,22 @@ impl Windows {
             self.open[at].absorb(*tally);
         }
         match self.next {
-            Some(next) if next > limit => self.next = Some(upcoming),
+            Some(next) if next > limit => {
+                (self.next, self.sent_seconds) = (Some(upcoming), 0);
+                self.gaps.cut(upcoming);
+            }
             Some(_) => {}
             None => {
-                self.next = Some(
-                    self.open
-                        .front()
-                        .map_or(upcoming, |tally| tally.start())
-                        .min(upcoming),
-                )
+                let first = self.open.front().map(|tally| tally.start());
+                let next = first.map_or(upcoming, |first| first.min(upcoming));
+                self.next = Some(next);
+                // Lines that a buffer held back at the start are only a part of their windows'.
+                let unbuffered = match self.blind_from {
+                    None => now.plus_seconds(-self.log_clock.max_lateness_seconds()),
+                    Some(_) => next,
+                };
+                let end = next.min(unbuffered.floor(self.width));
+                self.gaps.add(Timestamp::MIN..end);
             }
         }
         self.recent = self.recent.map(|start| start.min(current));
@@ -356,7 +458,7 @@ impl Windows {
     /// Gives the open windows their templates now, because the slots are about to become void.
     pub fn settle(&mut self, templater: &mut Templater) {
         for tally in &mut self.open {
-            self.places.settle(tally, templater);
+            self.tallies.settle(tally, templater);
         }
     }
 
@@ -364,20 +466,25 @@ impl Windows {
         SavedWindows {
             width: self.width,
             next: self.next,
-            pace: self.pace.clone(),
+            log_clock: self.log_clock.clone(),
             provides: self.provides,
             open: self
                 .open
                 .iter()
                 .map(|tally| tally.peek(templater))
                 .collect(),
+            gaps: self.gaps.clone(),
+            sent_seconds: self.sent_seconds,
         }
     }
 
     /// Under another width, the saved counts go to the windows that hold their starts.
     pub fn restore(&mut self, saved: SavedWindows) {
-        self.next = saved.next.filter(|_| saved.width == self.width);
-        self.pace.resume(&saved.pace);
+        if saved.width == self.width {
+            (self.next, self.gaps, self.sent_seconds) =
+                (saved.next, saved.gaps, saved.sent_seconds);
+        }
+        self.log_clock.resume(&saved.log_clock);
         self.provides = saved.provides;
         self.hot = None;
         for counted in saved.open {

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::Counted;
+use serde::{Deserialize, Serialize};
+
 use crate::logs::Request;
 use crate::templates::{Slot, Templater};
 use crate::types::{Latency, Template, TemplateCount, Timestamp, Window};
@@ -14,6 +15,17 @@ const MERGE_AT: usize = 1 << 15;
 const SPARE_TALLIES: (usize, usize) = (16, 2048);
 const SMALL_TALLY: usize = 16;
 
+/// A window that has been closed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counted {
+    pub window: Window,
+    /// It is a part, to be added to the window of the same start: late lines, or what a stop cut
+    /// short. It has logged seconds only if those were not known before.
+    pub amendment: bool,
+    /// With `split_by`: each backend's share, under one template.
+    pub backends: Vec<(String, Window)>,
+}
+
 #[derive(Clone, Copy)]
 struct Count {
     slot: Slot,
@@ -21,6 +33,7 @@ struct Count {
     rejected: u32,
 }
 
+/// The counts of a window that is still open.
 pub struct Tally {
     /// All but the requests that are still in `counts`.
     window: Window,
@@ -198,6 +211,11 @@ impl Tally {
             rejected: 0,
         });
         self.counts.len() - 1
+    }
+
+    /// Adds errors, bytes and latencies whose requests have been counted.
+    pub fn add_sums(&mut self, sums: &Window) {
+        self.window.merge(sums);
     }
 
     /// Takes over the requests of a tally for another time.

@@ -2,14 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
+use tailcast::daemon::StateDir;
+use tailcast::store::spool::{Position, Spool};
 
 use crate::support::fleet::Site;
 use crate::support::{
     Process, eventually, failure, free_address, json, metric, repository, stdout, tailcast,
+    unprivileged_tailcast,
 };
 
 struct Node {
@@ -34,7 +38,10 @@ impl Node {
     }
 
     fn bare_command(&self) -> Command {
-        let mut command = tailcast();
+        self.as_agent(tailcast())
+    }
+
+    fn as_agent(&self, mut command: Command) -> Command {
         command.args([
             "agent",
             "--node",
@@ -60,12 +67,8 @@ impl Node {
         agent
     }
 
-    fn log(&self, requests: usize) {
-        let time = jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000");
-        let line = format!(
-            "192.0.2.1 - - [{time}] \"GET /items/7 HTTP/1.1\" 200 512 \"-\" \"curl\" 0.010 0.010\n"
-        );
-        append(&self.path("access.log"), &line.repeat(requests));
+    fn log(&self, count: usize) {
+        append(&self.path("access.log"), &requests(count));
     }
 
     #[track_caller]
@@ -88,6 +91,14 @@ impl Node {
             .filter(&holds)
         })
     }
+}
+
+fn requests(count: usize) -> String {
+    let time = jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000");
+    let line = format!(
+        "192.0.2.1 - - [{time}] \"GET /items/7 HTTP/1.1\" 200 512 \"-\" \"curl\" 0.010 0.010\n"
+    );
+    line.repeat(count)
 }
 
 fn append(path: &Path, text: &str) {
@@ -205,6 +216,73 @@ fn damaged_state_is_kept_and_forecasting_goes_on() {
     node.prediction_where("there are forecasts", |prediction| {
         prediction["forecasts"][0].is_object()
     });
+}
+
+#[test]
+fn state_that_a_later_release_saved_is_left_whole() {
+    let node = Node::new();
+    node.log(1);
+    fs::create_dir(node.path("state")).unwrap();
+    let (forecaster, later) = (node.path("state/access.forecaster"), [200; 64]);
+    fs::write(&forecaster, later).unwrap();
+    assert!(node.start(&[]).terminate().success());
+    assert_eq!(fs::read(forecaster).unwrap(), later);
+
+    let spool = || Spool::open(&StateDir::open(&node.path("state")).unwrap(), 1 << 20).unwrap();
+    let mut saved = spool().position("access").unwrap().unwrap();
+    let key = saved.windows(7).position(|key| key == b"version").unwrap();
+    saved[key + 7] = 9;
+    let position = Position {
+        service: "access".into(),
+        saved: saved.clone(),
+    };
+    spool().commit(&[position], &[]).unwrap();
+
+    assert!(failure(&mut node.command(), 1).contains("offsets of version 9"));
+    assert_eq!(spool().position("access").unwrap().unwrap(), saved);
+}
+
+#[test]
+fn a_log_that_turns_unreadable_beside_a_readable_one_is_missing_and_not_zero() {
+    let node = Node::new();
+    let set_mode = |name, mode| {
+        fs::set_permissions(node.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    };
+    for name in ["access.log", "idle.log"] {
+        append(&node.path(name), "");
+        set_mode(name, 0o644);
+    }
+    let mut command = node.as_agent(unprivileged_tailcast(node.directory.path()));
+    let agent = Process::start(command.arg(node.path("*.log")));
+    agent.wait_for_output("/metrics", 30);
+    let is_known = |prediction: &Value| prediction["observed"]["requests"].is_number();
+    node.prediction_where("the logs are known", is_known);
+
+    fs::rename(node.path("access.log"), node.path("access.log.1")).unwrap();
+    let mut unreadable = File::create(node.path("new")).unwrap();
+    set_mode("new", 0o000);
+    fs::rename(node.path("new"), node.path("access.log")).unwrap();
+    unreadable.write_all(requests(7).as_bytes()).unwrap();
+
+    let blind = node.prediction_where("it says so", |prediction| prediction["state"] == "no_log");
+    assert!(!is_known(&blind), "{blind}");
+    set_mode("access.log", 0o644);
+    node.expect_metric("tailcast_requests_total", 7.0);
+    node.prediction_where("the logs are known again", is_known);
+}
+
+#[test]
+fn the_agent_says_what_it_could_learn_from_and_how_it_moved_the_times() {
+    let node = Node::new();
+    append(&node.path("access.log.1"), &requests(1));
+    let time = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2);
+    let line = format!("{} /\n", time.strftime("%Y-%m-%dT%H:%M:%S"));
+    append(&node.path("access.log"), &line);
+
+    let agent = node.start(&["--from-start", "--format", "$time_iso8601 $request_uri"]);
+
+    agent.wait_for_output("found 1 rotated log,", 30);
+    agent.wait_for_output("moved by -7200 s", 30);
 }
 
 #[test]

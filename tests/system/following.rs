@@ -10,7 +10,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::programs::load::Load;
+use crate::programs::load::{Load, send};
 use crate::programs::{MariaDb, Nginx};
 use crate::support::{
     Process, eventually, free_address, json, metric, repository, stdout, tailcast,
@@ -129,7 +129,7 @@ fn copytruncate_under_load_loses_no_more_than_logrotate_does() {
 fn what_was_rotated_and_compressed_during_downtime_is_counted() {
     let (nginx, state) = (Nginx::start(), tempfile::tempdir().unwrap());
     let mut agent = Agent::start(&mut tailcast(), &nginx.access_log, state.path());
-    crate::programs::load::send(&nginx.address, 500);
+    send(&nginx.address, 500);
     agent.assert_counts(500);
     assert!(agent.process.terminate().success());
 
@@ -140,6 +140,87 @@ fn what_was_rotated_and_compressed_during_downtime_is_counted() {
     }
     let agent = Agent::start(&mut tailcast(), &nginx.access_log, state.path());
     agent.assert_counts(load.stop());
+}
+
+#[test]
+#[ignore = "needs nginx and logrotate"]
+fn a_dateformat_with_letters_is_counted_once_under_a_glob() {
+    for method in ["compress\ndelaycompress", "copytruncate\ncompress"] {
+        let (nginx, state) = (Nginx::start(), tempfile::tempdir().unwrap());
+        let glob = format!("{}*", nginx.access_log.display());
+        let agent = Agent::start(&mut tailcast(), glob, state.path());
+        for round in 1..=4 {
+            send(&nginx.address, 100);
+            // It takes two more windows, so each file has a second of its own.
+            agent.assert_counts(round * 100);
+            nginx.logrotate(&format!("dateext\ndateformat -%YW%V-%s\n{method}"));
+        }
+        send(&nginx.address, 100);
+        agent.assert_counts(500);
+    }
+}
+
+/// Waits until nginx has logged what it has answered, and has reopened its log if told to.
+fn settle(nginx: &Nginx) {
+    let length = || fs::metadata(&nginx.access_log).map(|file| file.len()).ok();
+    let mut lengths = Vec::new();
+    eventually("the log stops growing", 30, || {
+        lengths.push(length());
+        lengths.ends_with(&[length(); 5]).then_some(())
+    });
+}
+
+/// Of 500 requests, the agent sees the first 100, and then misses two rotations. It is frozen for
+/// one run, and stopped for another.
+fn assert_two_missed_rotations_lose_nothing(options: &str) {
+    for is_stopped in [false, true] {
+        let (nginx, state) = (Nginx::start(), tempfile::tempdir().unwrap());
+        let mut agent = Agent::start(&mut tailcast(), &nginx.access_log, state.path());
+        send(&nginx.address, 100);
+        agent.assert_counts(100);
+        match is_stopped {
+            true => assert!(agent.process.terminate().success()),
+            false => agent.process.signal(Signal::STOP),
+        }
+        for _ in 0..2 {
+            send(&nginx.address, 100);
+            settle(&nginx);
+            nginx.logrotate(options);
+            settle(&nginx);
+        }
+        send(&nginx.address, 200);
+        match is_stopped {
+            true => agent = Agent::start(&mut tailcast(), &nginx.access_log, state.path()),
+            false => agent.process.signal(Signal::CONT),
+        }
+        agent.assert_counts(if is_stopped { 400 } else { 500 });
+        let lost = metric(&agent.http, "tailcast_lost_log_files_total");
+        assert_eq!(lost, Some(0.0), "{options}");
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and logrotate"]
+fn generations_with_the_number_before_the_extension_are_found() {
+    assert_two_missed_rotations_lose_nothing("extension .log");
+    assert_two_missed_rotations_lose_nothing("extension .log\ncompress\ndelaycompress");
+}
+
+#[test]
+#[ignore = "needs nginx and logrotate"]
+fn generations_in_an_olddir_are_found() {
+    assert_two_missed_rotations_lose_nothing("olddir old\ncreateolddir\ncopytruncate");
+    assert_two_missed_rotations_lose_nothing("olddir old\ncreateolddir");
+}
+
+#[test]
+#[ignore = "needs nginx, logrotate, xz and bzip2"]
+fn generations_packed_with_xz_or_bzip2_are_found() {
+    for (program, extension) in [("xz", "xz"), ("bzip2", "bz2")] {
+        assert_two_missed_rotations_lose_nothing(&format!(
+            "copytruncate\ncompress\ncompresscmd /usr/bin/{program}\ncompressext .{extension}"
+        ));
+    }
 }
 
 #[test]

@@ -17,4 +17,5 @@ mod integrations;
 #[cfg(feature = "nats")]
 mod nats;
 mod units;
+mod warm_start;
 mod workload;

@@ -118,6 +118,11 @@ impl AccessReader {
         })
     }
 
+    /// Whether the last time was written without a zone.
+    pub fn lacks_zone(&self) -> bool {
+        self.times.has_zone == Some(false)
+    }
+
     /// Has the next lines checked afresh, as those of a new file should be.
     pub fn distrust(&mut self) {
         self.credit = 0;

@@ -8,9 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::content::{Content, FileId};
 use crate::types::Timestamp;
 
-const VERSION: u32 = 1;
-/// Enough to reach past a database's banner, which is the same in every file.
-pub const FINGERPRINT_BYTES: usize = 1024;
+/// The version of [`Offsets`] that is written, and the newest that is read.
+pub const OFFSETS_VERSION: u32 = 1;
 
 /// What a [`Tailer`](super::Tailer) needs in order to go on after a restart. It holds hashes of
 /// the logs' bytes, never the bytes.
@@ -26,7 +25,7 @@ pub struct Offsets<C> {
 impl<C> Default for Offsets<C> {
     fn default() -> Self {
         Self {
-            version: VERSION,
+            version: OFFSETS_VERSION,
             patterns: Vec::new(),
             files: Vec::new(),
             unopened: Vec::new(),
@@ -39,13 +38,14 @@ impl<C> Offsets<C> {
     pub(super) fn check_version(&self) -> anyhow::Result<()> {
         let version = self.version;
         anyhow::ensure!(
-            version == VERSION,
-            "the saved offsets have version {version}, and this tailcast reads version {VERSION}"
+            version == OFFSETS_VERSION,
+            "the saved offsets have version {version}, and this tailcast reads version {OFFSETS_VERSION}"
         );
         Ok(())
     }
 }
 
+/// One file's place.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bookmark<C> {
     /// The name under which the log is written. Renaming the file does not change it.
@@ -61,6 +61,7 @@ pub struct Bookmark<C> {
     pub cursor: C,
     /// Whether nothing more is expected of the file, so that no search for it is needed.
     pub finished: bool,
+    /// No later than this, a finished file was last written.
     pub closed: Timestamp,
 }
 

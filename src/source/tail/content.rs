@@ -1,19 +1,22 @@
 //! An open file's bytes by position, whether it is plain or compressed.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::bookmark::FINGERPRINT_BYTES;
-use super::names::compression;
+use super::names::{UNPACKED, compression};
+use crate::input::logs::decompress;
 use crate::types::Timestamp;
 
+/// Enough to reach past a database's banner, which is the same in every file.
+pub const FINGERPRINT_BYTES: usize = 1024;
 /// The most that one call of [`Content::approach`] unpacks.
 const SKIP_BYTES: u64 = 1 << 20;
 
+/// What stays the same when a file is renamed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,
@@ -43,6 +46,7 @@ impl From<&Metadata> for Stat {
     }
 }
 
+/// An open file.
 pub struct Content {
     file: File,
     unpacked: Option<Unpacked>,
@@ -50,37 +54,48 @@ pub struct Content {
 
 /// A compressed file, which can only be read forwards.
 struct Unpacked {
-    stream: Box<dyn Read + Send>,
+    /// `None` until it is read, since a decoder takes megabytes and many files may wait.
+    stream: Option<Box<dyn Read + Send>>,
     head: Vec<u8>,
     /// The bytes last taken from the stream, and their position.
     window: Vec<u8>,
     start: u64,
 }
 
+impl Unpacked {
+    fn stream<'a>(
+        stream: &'a mut Option<Box<dyn Read + Send>>,
+        mut file: &File,
+    ) -> io::Result<&'a mut Box<dyn Read + Send>> {
+        match stream {
+            Some(stream) => Ok(stream),
+            None => {
+                file.rewind()?;
+                Ok(stream.insert(decompress(file.try_clone()?)?))
+            }
+        }
+    }
+}
+
 impl Content {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        let mut stream: Box<dyn Read + Send> = match compression(path) {
-            None => {
-                return Ok(Self {
-                    file,
-                    unpacked: None,
-                });
+        let unpacked = match compression(path) {
+            None => None,
+            Some(extension) if UNPACKED.contains(&extension) => {
+                let mut head = Vec::new();
+                decompress(file.try_clone()?)?
+                    .take(FINGERPRINT_BYTES as u64)
+                    .read_to_end(&mut head)?;
+                Some(Unpacked {
+                    stream: None,
+                    head,
+                    window: Vec::new(),
+                    start: 0,
+                })
             }
-            Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(file.try_clone()?)),
-            Some("zst") => Box::new(zstd::Decoder::new(file.try_clone()?)?),
-            Some(_) => return Err(io::Error::other("only .gz and .zst can be unpacked")),
+            Some(other) => return Err(io::Error::other(format!(".{other} cannot be unpacked"))),
         };
-        let mut head = Vec::new();
-        (&mut stream)
-            .take(FINGERPRINT_BYTES as u64)
-            .read_to_end(&mut head)?;
-        let unpacked = Some(Unpacked {
-            stream,
-            window: head.clone(),
-            head,
-            start: 0,
-        });
         Ok(Self { file, unpacked })
     }
 
@@ -108,7 +123,7 @@ impl Content {
     }
 
     /// Unpacks a bounded step towards a position, and says whether reading there is now cheap.
-    pub fn ewma_update(&mut self, position: u64) -> io::Result<bool> {
+    pub fn approach(&mut self, position: u64) -> io::Result<bool> {
         let Some(unpacked) = &mut self.unpacked else {
             return Ok(true);
         };
@@ -117,7 +132,8 @@ impl Content {
         unpacked.window.drain(..passed as usize);
         unpacked.start += passed;
         let wanted = position.saturating_sub(unpacked.start).min(SKIP_BYTES);
-        let skipped = io::copy(&mut (&mut unpacked.stream).take(wanted), &mut io::sink())?;
+        let stream = Unpacked::stream(&mut unpacked.stream, &self.file)?;
+        let skipped = io::copy(&mut stream.take(wanted), &mut io::sink())?;
         unpacked.start += skipped;
         Ok(skipped < SKIP_BYTES)
     }
@@ -127,7 +143,7 @@ impl Content {
         let Some(Unpacked { stream, window, .. }) = &mut self.unpacked else {
             return self.file.read_at(buffer, position);
         };
-        stream
+        Unpacked::stream(stream, &self.file)?
             .take((buffer.len() - window.len()) as u64)
             .read_to_end(window)?;
         buffer[..window.len()].copy_from_slice(window);

@@ -1,34 +1,84 @@
 //! Decides what each file is: a new log, the rest of one that was being read, or a mere copy.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::os::unix::fs::DirEntryExt;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use super::Tailer;
-use super::bookmark::{Bookmark, FINGERPRINT_BYTES, Fingerprint};
-use super::content::{Content, FileId, Stat};
-use super::names::{FileProblem, Patterns, compression, unrotated};
-use super::reader::{BLOCK_BYTES, FileReader, ListingStatus};
+use super::bookmark::{Bookmark, Fingerprint};
+use super::candidates::{FoundFile, LogNames, archived, in_order};
+use super::content::{Content, FINGERPRINT_BYTES, FileId, Stat};
+use super::listing::{FileProblem, Patterns};
+use super::names::naming_scheme;
+use super::reader::{BLOCK_BYTES, FileReader, ListingStatus, elapsed};
+use crate::source::progress::UnreadPast;
 use crate::types::Timestamp;
 
-/// Half of the usual limit on descriptors.
-const MAX_OPEN_FILES: usize = 512;
+/// A rotated file that had to give up its place is watched for this long, as its server may not
+/// have reopened the log yet.
+const EVICTED_SECONDS: f64 = 60.0;
 
-/// A file that is not open.
-struct UnopenedFile {
-    path: PathBuf,
-    stat: Stat,
-    /// Its own path, or the log from which it seems to have been rotated.
-    log: PathBuf,
-    is_listed: bool,
-    /// Whether it is to be read even if it continues nothing.
-    is_wanted: bool,
+/// What came of looking at a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Adoption {
+    /// It is being read.
+    Opened,
+    /// It is open under another name, or a copy of an open file.
+    Duplicate,
+    /// It holds nothing new as long as it stays as it is.
+    Dismissed,
+    /// It must wait for a place.
+    Waiting,
 }
 
-impl UnopenedFile {
-    fn is_rotated(&self) -> bool {
-        self.log != self.path || compression(&self.path).is_some()
+/// The naming schemes that a log is known to be rotated to, each with the time of its oldest such
+/// file. A newer file in the same scheme is a later generation, however doubtful its name.
+#[derive(Default)]
+struct ProvenSchemes(HashMap<(PathBuf, PathBuf), Timestamp>);
+
+impl ProvenSchemes {
+    fn add(&mut self, file: &FoundFile) {
+        if !file.is_listed && file.kinship.is_some() {
+            let scheme = (file.log.clone(), naming_scheme(&file.path));
+            self.0.entry(scheme).or_insert(file.stat.modified);
+        }
+    }
+
+    fn cover(&self, file: &FoundFile) -> bool {
+        let oldest = self.0.get(&(file.log.clone(), naming_scheme(&file.path)));
+        oldest.is_some_and(|&oldest| oldest <= file.stat.modified)
+    }
+}
+
+impl<C> Tailer<C> {
+    pub(super) fn bookmarks(&self) -> impl Iterator<Item = &Bookmark<C>> {
+        let open = self.readers.iter().map(|reader| &reader.bookmark);
+        open.chain(&self.closed)
+    }
+
+    /// The files that were being read, and have not been found again.
+    fn sought(&self) -> Vec<&Bookmark<C>> {
+        self.closed.iter().filter(|b| !b.finished).collect()
+    }
+
+    fn is_open(&self, id: FileId) -> bool {
+        self.readers
+            .iter()
+            .any(|reader| reader.bookmark.id == Some(id))
+    }
+
+    fn open_ids(&self) -> HashSet<FileId> {
+        self.readers.iter().filter_map(|r| r.bookmark.id).collect()
+    }
+
+    /// Open files included.
+    fn found_files(&self, with_neighbours: bool) -> Vec<FoundFile> {
+        let names = LogNames::new(&self.listing, self.bookmarks());
+        let mut files: Vec<_> = names.listed().collect();
+        if with_neighbours {
+            files.extend(names.neighbours(&self.sought()));
+        }
+        files
     }
 }
 
@@ -37,32 +87,43 @@ impl<C: Clone + Default> Tailer<C> {
     pub(super) fn meet(&mut self, patterns: &Patterns, from_start: bool) {
         self.listing = patterns.list();
         let known: HashSet<PathBuf> = self.closed.iter().map(|b| b.log.clone()).collect();
-        let mut candidates = self.candidates(true);
-        candidates.retain(|c| !known.contains(&c.log) && (c.is_listed || c.is_wanted));
-        for candidate in candidates {
-            if from_start && candidate.is_listed {
+        let mut files = in_order(self.found_files(true));
+        files.retain(|file| !known.contains(&file.log) && file.is_wanted);
+        for file in files {
+            let Stat {
+                id,
+                length,
+                modified,
+                ..
+            } = file.stat;
+            if from_start && file.is_listed {
                 // An error shows in the scan that follows.
-                let _ = self.adopt(&candidate, &[]);
+                if !self.is_crowded {
+                    let adoption = self.adopt(&file, true, &[], None);
+                    self.is_crowded = matches!(adoption, Ok(Adoption::Waiting));
+                }
                 continue;
             }
-            if candidate.is_rotated() {
-                self.horizon = self.horizon.max(candidate.stat.modified);
+            if file.is_rotated() {
+                self.horizon = self.horizon.max(modified);
             }
-            if compression(&candidate.path).is_some() || self.is_open(candidate.stat.id) {
+            if !file.may_be_live() && length > 0 {
+                let oldest = modified;
+                let past = self
+                    .unread_past
+                    .get_or_insert(UnreadPast { files: 0, oldest });
+                past.files += 1;
+            }
+            if file.is_compressed() || self.is_open(id) {
                 continue;
             }
-            match self.open_at_end(&candidate, candidate.stat.length) {
-                Ok(reader) if candidate.is_listed => self.readers.push(reader),
-                Ok(reader) => self.closed.push(Bookmark {
-                    finished: true,
-                    closed: candidate.stat.modified,
-                    ..reader.bookmark
-                }),
-                Err(_) => self
-                    .unopened
-                    .push((candidate.stat.id, candidate.stat.length)),
+            match open_at_end(&file, length) {
+                Ok(reader) if file.may_be_live() && self.has_place() => self.readers.push(reader),
+                Ok(reader) => self.shelve(reader.bookmark, modified),
+                Err(_) => self.unopened.push((id, length)),
             }
         }
+        self.listing.problems.clear();
     }
 
     /// Lists the names again, and opens the files that hold something unread.
@@ -73,41 +134,53 @@ impl<C: Clone + Default> Tailer<C> {
             .iter()
             .filter_map(|r| r.bookmark.target.parent());
         directories.for_each(|directory| listing.add_directory(directory));
-        let has_moved = self.scanned.is_none() || listing.directories != self.listing.directories;
-        let mut problems = BTreeSet::from_iter(std::mem::take(&mut listing.problems));
-        problems.extend(std::mem::replace(&mut self.listing, listing).problems);
+        let evicted = self.unlisted_evicted.zip(now);
+        let has_moved = self.scanned.is_none()
+            || listing.directories != self.listing.directories
+            || evicted.is_some_and(|(at, now)| elapsed(at, now) < EVICTED_SECONDS);
+        let unlisted = BTreeSet::from_iter(std::mem::take(&mut listing.problems));
+        let failed_reads = std::mem::replace(&mut self.listing, listing).problems;
 
-        let mut candidates = self.candidates(has_moved);
+        let files = self.found_files(has_moved);
+        let ids = |is_chosen: fn(&FoundFile) -> bool| -> HashSet<FileId> {
+            let chosen = files.iter().filter(|file| is_chosen(file));
+            chosen.map(|file| file.stat.id).collect()
+        };
+        let live = ids(FoundFile::may_be_live);
+        let plain = ids(|file| file.is_listed && !file.is_compressed());
+        self.update_standings(&live);
         if has_moved {
-            let present: HashSet<Stat> = candidates.iter().map(|c| c.stat).collect();
+            let present: HashSet<Stat> = files.iter().map(|file| file.stat).collect();
             self.dismissed.retain(|stat| present.contains(stat));
             self.unopened
                 .retain(|(id, _)| present.iter().any(|stat| stat.id == *id));
         }
-        candidates.retain(|candidate| !self.dismissed.contains(&candidate.stat));
-        for candidate in &candidates {
-            match self.adopt(candidate, &candidates) {
-                // A compressed file is read once, even if that fails half way.
-                Ok(true) if compression(&candidate.path).is_none() => {}
-                Ok(_) => {
-                    self.dismissed.insert(candidate.stat);
-                }
-                Err(_) if !candidate.is_listed || compression(&candidate.path).is_some() => {}
-                Err(error) => {
-                    problems.insert(FileProblem::new(&candidate.path, &error));
-                }
-            }
+        let (open, mut schemes) = (self.open_ids(), ProvenSchemes::default());
+        let (open, files): (Vec<_>, _) = files.into_iter().partition(|f| open.contains(&f.stat.id));
+        open.iter().for_each(|file| schemes.add(file));
+        let mut files = in_order(files);
+        files.retain(|file| !self.dismissed.contains(&file.stat));
+        self.is_crowded = false;
+        let failed = self.adopt_all(&files, &mut schemes, now);
+        if has_moved && !self.is_crowded && !self.sought().is_empty() {
+            let files = in_order(archived(&self.sought()));
+            self.adopt_all(&files, &mut schemes, now);
         }
+        self.update_standings(&live);
+
+        self.note_unreadable(&Vec::from_iter(failed.iter().map(|(file, _)| *file)));
+        self.has_failed_reads = !failed_reads.is_empty();
+        self.missed = self.missed_names(&unlisted);
+        let mut problems = unlisted;
+        problems.extend(failed_reads);
+        problems.extend(failed.into_iter().map(|(_, problem)| problem));
         self.problems.retain(|problem| problems.contains(problem));
-        if has_moved && problems.is_empty() {
+        if has_moved && problems.is_empty() && !self.is_crowded {
             self.give_up_on_missing_files();
         }
-        self.update_standings();
-        if now.is_some_and(|now| {
-            self.readers
-                .iter()
-                .any(|reader| reader.is_being_rotated(now))
-        }) {
+        self.forget_old_files(&(&plain - &self.open_ids()));
+        let mut readers = self.readers.iter();
+        if now.is_some_and(|now| readers.any(|reader| reader.is_being_rotated(now))) {
             problems.retain(|problem| problem.kind != io::ErrorKind::NotFound);
         }
         problems
@@ -115,124 +188,104 @@ impl<C: Clone + Default> Tailer<C> {
             .for_each(|problem| self.report(problem));
     }
 
-    fn is_open(&self, id: FileId) -> bool {
-        self.readers
-            .iter()
-            .any(|reader| reader.bookmark.id == Some(id))
-    }
-
-    fn bookmarks(&self) -> impl Iterator<Item = &Bookmark<C>> {
-        self.readers
-            .iter()
-            .map(|reader| &reader.bookmark)
-            .chain(&self.closed)
-    }
-
-    /// In the order in which they should be judged and read.
-    fn candidates(&self, with_neighbours: bool) -> Vec<UnopenedFile> {
-        let open: HashSet<_> = self.readers.iter().filter_map(|r| r.bookmark.id).collect();
-        let is_log = |path: &PathBuf| {
-            self.listing.files.contains_key(path) || self.bookmarks().any(|b| b.log == *path)
-        };
-        let listed = self
-            .listing
-            .files
-            .iter()
-            .filter(|(_, stat)| !open.contains(&stat.id));
-        let listed = listed.map(|(path, &stat)| UnopenedFile {
-            path: path.clone(),
-            stat,
-            log: originals(path).find(is_log).unwrap_or_else(|| path.clone()),
-            is_listed: true,
-            is_wanted: true,
-        });
-        let mut candidates: Vec<_> = listed.collect();
-        if with_neighbours {
-            candidates.extend(self.neighbours().filter(|c| !open.contains(&c.stat.id)));
+    /// Returns the plain files of the patterns that could not be opened.
+    fn adopt_all<'a>(
+        &mut self,
+        files: &'a [FoundFile],
+        schemes: &mut ProvenSchemes,
+        now: Option<Timestamp>,
+    ) -> Vec<(&'a FoundFile, FileProblem)> {
+        let mut failed = Vec::new();
+        for file in files {
+            match self.adopt(file, file.is_wanted || schemes.cover(file), files, now) {
+                Ok(Adoption::Waiting) => {
+                    self.is_crowded = true;
+                    break;
+                }
+                Ok(adoption) => {
+                    if adoption == Adoption::Opened {
+                        schemes.add(file);
+                    }
+                    // A compressed file is read once, even if that fails half way.
+                    if adoption == Adoption::Dismissed || file.is_compressed() {
+                        self.dismissed.insert(file.stat);
+                    }
+                }
+                Err(_) if !file.is_listed || file.is_compressed() => {}
+                Err(error) => failed.push((file, FileProblem::new(&file.path, &error))),
+            }
         }
-        // A plain file goes before a compressed copy of it, which may be half written.
-        let plain: HashSet<PathBuf> = candidates.iter().map(|c| c.path.clone()).collect();
-        candidates.retain(|c| {
-            compression(&c.path).is_none() || !plain.contains(&c.path.with_extension(""))
-        });
-        // A copy is recognised by its original, so that must be open first.
-        candidates.sort_by_key(|c| (c.is_rotated(), c.stat.modified));
-        candidates
+        failed
     }
 
-    /// Files beside the logs that no pattern matches, but which have a rotated name or a known inode.
-    fn neighbours(&self) -> impl Iterator<Item = UnopenedFile> {
-        let mut logs: BTreeMap<&Path, &Path> = self.listing.logs().map(|log| (log, log)).collect();
-        for Bookmark { log, target, .. } in self.bookmarks() {
-            logs.extend([(&**log, &**log), (&**target, &**log)]);
-        }
-        let directories: BTreeSet<&Path> = logs.keys().filter_map(|name| name.parent()).collect();
-        let entries = directories
-            .into_iter()
-            .flat_map(fs::read_dir)
-            .flatten()
-            .flatten();
-        entries.filter_map(move |entry| {
-            let path = entry.path();
-            let by_name = originals(&path).find_map(|name| logs.get_key_value(&*name));
-            let is_sought =
-                |b: &&Bookmark<C>| !b.finished && b.id.is_some_and(|id| id.inode == entry.ino());
-            let by_inode = self.closed.iter().find(is_sought).map(|b| &*b.log);
-            let log = by_name.map(|(_, &log)| log).or(by_inode)?.to_owned();
-            let metadata = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
-            // `access-8080.log` may be another service's log, but `access.log.1` is this one's.
-            let extends = |name: &Path| {
-                path.as_os_str()
-                    .as_encoded_bytes()
-                    .starts_with(name.as_os_str().as_encoded_bytes())
-            };
-            (!self.listing.files.contains_key(&path)).then(|| UnopenedFile {
-                is_wanted: by_name.is_some_and(|(name, _)| extends(name)),
-                is_listed: false,
-                stat: Stat::from(&metadata),
-                path: path.clone(),
-                log,
-            })
-        })
-    }
-
-    /// Starts reading a file, or returns `false` if it holds nothing new as long as it stays as it is.
-    fn adopt(&mut self, candidate: &UnopenedFile, all: &[UnopenedFile]) -> io::Result<bool> {
+    /// Starts reading a file if it continues one, or else if it is new and `is_wanted`.
+    fn adopt(
+        &mut self,
+        candidate: &FoundFile,
+        is_wanted: bool,
+        all: &[FoundFile],
+        now: Option<Timestamp>,
+    ) -> io::Result<Adoption> {
         if self.is_open(candidate.stat.id) {
-            return Ok(true);
+            return Ok(Adoption::Duplicate);
         }
         if let Some(index) = self
             .unopened
             .iter()
             .position(|(id, _)| *id == candidate.stat.id)
         {
-            let reader = self.open_at_end(candidate, self.unopened[index].1)?;
+            let reader = open_at_end(candidate, self.unopened[index].1)?;
+            if !self.make_place(now) {
+                return Ok(Adoption::Waiting);
+            }
             self.unopened.swap_remove(index);
             self.readers.push(reader);
-            return Ok(true);
+            return Ok(Adoption::Opened);
         }
-        let (content, id) = self.open_file(candidate)?;
+        let (content, id) = open_file(candidate)?;
         if self.is_open(id) {
-            return Ok(true);
+            return Ok(Adoption::Duplicate);
         }
         let continued = self.continued_by(candidate, &content, id, all);
         let is_known = continued.is_some_and(|index| {
             self.closed[index].id == Some(id) && self.closed[index].offset() > 0
         });
         if !is_known && self.copies_open_file(candidate, &content) {
-            return Ok(true);
+            return Ok(Adoption::Duplicate);
         }
-        let bookmark = match continued {
-            Some(index) if is_exhausted(&self.closed[index], candidate, &content) => {
-                return Ok(false);
+        let has_nothing_new = match continued {
+            Some(index) => is_exhausted(&self.closed[index], candidate, &content),
+            None if !candidate.is_rotated() => !is_wanted,
+            None => {
+                self.is_short_copy(candidate, &content)
+                    || !is_wanted
+                    || candidate.stat.modified <= self.horizon
             }
-            Some(index) => self.closed.remove(index),
-            None if self.is_new(candidate, &content) => fresh_bookmark(candidate),
-            None => return Ok(false),
         };
+        if has_nothing_new {
+            return Ok(Adoption::Dismissed);
+        }
+        let offset = continued.map_or(0, |index| self.closed[index].offset());
+        if !self.has_place() && !content.is_compressed() && candidate.stat.length <= offset {
+            if let Some(index) = continued {
+                let bookmark = self.closed.remove(index);
+                self.shelve(
+                    Bookmark {
+                        id: Some(id),
+                        ..bookmark
+                    },
+                    candidate.stat.modified,
+                );
+            }
+            return Ok(Adoption::Dismissed);
+        }
+        // That adds a bookmark at the end, and moves none.
+        if !self.make_place(now) {
+            return Ok(Adoption::Waiting);
+        }
         let bookmark = Bookmark {
             id: Some(id),
-            ..bookmark
+            ..continued.map_or_else(|| fresh_bookmark(candidate), |at| self.closed.remove(at))
         };
         // The rest of an older generation is read before the file that replaced it.
         let live = self.listing.files.get(&bookmark.log).map(|stat| stat.id);
@@ -243,47 +296,16 @@ impl<C: Clone + Default> Tailer<C> {
         let index = successor.unwrap_or(self.readers.len());
         self.readers
             .insert(index, FileReader::new(bookmark, content));
-        Ok(true)
-    }
-
-    /// The id is the opened file's, since the name may have been rotated after it was listed.
-    fn open_file(&self, candidate: &UnopenedFile) -> io::Result<(Content, FileId)> {
-        if self.readers.len() >= MAX_OPEN_FILES {
-            let message =
-                format!("a service follows at most {MAX_OPEN_FILES} files; narrow the glob");
-            return Err(io::Error::other(message));
-        }
-        let content = Content::open(&candidate.path)?;
-        let id = content.stat()?.id;
-        Ok((content, id))
-    }
-
-    /// Opens a file behind the last whole line among its first `length` bytes.
-    fn open_at_end(&self, candidate: &UnopenedFile, length: u64) -> io::Result<FileReader<C>> {
-        let (mut content, id) = self.open_file(candidate)?;
-        let mut bookmark = Bookmark {
-            id: Some(id),
-            ..fresh_bookmark(candidate)
-        };
-        let start = length.saturating_sub(BLOCK_BYTES as u64);
-        let block = &mut vec![0; (length - start) as usize];
-        if content.read_at(block, start)? == block.len() {
-            let end = memchr::memrchr(b'\n', block).map_or(0, |newline| newline + 1);
-            let from = end.saturating_sub(FINGERPRINT_BYTES);
-            bookmark.anchor = Fingerprint::of(start + from as u64, &block[from..end]);
-            let head = content.peek(0);
-            bookmark.head = Fingerprint::of(0, &head[..head.len().min(bookmark.offset() as usize)]);
-        }
-        Ok(FileReader::new(bookmark, content))
+        Ok(Adoption::Opened)
     }
 
     /// The closed file whose bytes the candidate holds: the same inode, or else the longest match.
     fn continued_by(
         &self,
-        candidate: &UnopenedFile,
+        candidate: &FoundFile,
         content: &Content,
         id: FileId,
-        all: &[UnopenedFile],
+        all: &[FoundFile],
     ) -> Option<usize> {
         let could_be = |bookmark: &Bookmark<C>| {
             // Under the log's own name, another inode is another file, unless the whole
@@ -295,8 +317,8 @@ impl<C: Clone + Default> Tailer<C> {
         };
         let is_evidence = |bookmark: &Bookmark<C>| {
             // A reused inode looks like the empty file that had it before.
-            bookmark.head.length > 0
-                || (candidate.is_wanted && bookmark.id == Some(id) && !bookmark.finished)
+            let is_named = candidate.is_wanted || candidate.kinship.is_some();
+            bookmark.head.length > 0 || (is_named && bookmark.id == Some(id) && !bookmark.finished)
         };
         let closed = self.closed.iter().enumerate();
         let matches = closed.filter(|(_, b)| could_be(b) && is_evidence(b) && b.fits(content));
@@ -304,21 +326,20 @@ impl<C: Clone + Default> Tailer<C> {
         Some(best.0)
     }
 
-    /// Whether a file that continues none is to be read from its start.
-    fn is_new(&self, candidate: &UnopenedFile, content: &Content) -> bool {
-        if !candidate.is_rotated() {
-            return candidate.is_wanted;
-        }
-        // A copy that was made before the last lines were written is shorter than the bookmark.
-        let is_short_copy = self.closed.iter().any(|bookmark| {
+    /// Whether this is a copy that was made before the last lines that were read had been written.
+    /// If its original was truncated then nothing more is to be found, so that search ends.
+    fn is_short_copy(&mut self, candidate: &FoundFile, content: &Content) -> bool {
+        let original = self.closed.iter_mut().rfind(|bookmark| {
             bookmark.log == candidate.log
                 && bookmark.head.length == FINGERPRINT_BYTES
                 && bookmark.head.is_in(content)
         });
-        candidate.is_wanted && candidate.stat.modified > self.horizon && !is_short_copy
+        original
+            .map(|original| original.finished |= original.id.is_none())
+            .is_some()
     }
 
-    fn copies_open_file(&self, candidate: &UnopenedFile, content: &Content) -> bool {
+    fn copies_open_file(&self, candidate: &FoundFile, content: &Content) -> bool {
         let head = content.peek(0);
         let mut kin = self
             .readers
@@ -332,28 +353,12 @@ impl<C: Clone + Default> Tailer<C> {
             })
     }
 
-    fn give_up_on_missing_files(&mut self) {
-        for bookmark in self.closed.iter_mut().filter(|bookmark| !bookmark.finished) {
-            bookmark.finished = true;
-            // Without an id it was truncated, which has been reported.
-            if bookmark.id.is_some() && bookmark.offset() > 0 {
-                self.totals.lost_files += 1;
-                tracing::warn!(
-                    "the file that was {} is gone, with any lines after byte {}",
-                    bookmark.log.display(),
-                    bookmark.offset()
-                );
-            }
-        }
-    }
-
-    fn update_standings(&mut self) {
-        let files = &self.listing.files;
-        let listed: HashSet<FileId> = files.values().map(|stat| stat.id).collect();
+    /// `live` are the files that the patterns match, but for the rotated ones.
+    fn update_standings(&mut self, live: &HashSet<FileId>) {
         for reader in &mut self.readers {
-            let successor = files.get(&reader.bookmark.log);
+            let successor = self.listing.files.get(&reader.bookmark.log);
             reader.standing = match reader.bookmark.id {
-                Some(id) if listed.contains(&id) => ListingStatus::Listed,
+                Some(id) if live.contains(&id) => ListingStatus::Listed,
                 _ if successor.is_some_and(|stat| stat.length > 0) => ListingStatus::Superseded,
                 _ => ListingStatus::Unlisted,
             };
@@ -361,14 +366,33 @@ impl<C: Clone + Default> Tailer<C> {
     }
 }
 
-/// The logs that this could have come from. `access-20260115.log.gz` is a rotated `access.log`, or
-/// else a copy of a log that was written under its dated name.
-fn originals(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let unpacked = compression(path).map(|_| path.with_extension(""));
-    unrotated(path).into_iter().chain(unpacked)
+/// The id is the opened file's, since the name may have been rotated after it was listed.
+fn open_file(candidate: &FoundFile) -> io::Result<(Content, FileId)> {
+    let content = Content::open(&candidate.path)?;
+    let id = content.stat()?.id;
+    Ok((content, id))
 }
 
-fn fresh_bookmark<C: Default>(candidate: &UnopenedFile) -> Bookmark<C> {
+/// Opens a file behind the last whole line among its first `length` bytes.
+fn open_at_end<C: Default>(candidate: &FoundFile, length: u64) -> io::Result<FileReader<C>> {
+    let (mut content, id) = open_file(candidate)?;
+    let mut bookmark = Bookmark {
+        id: Some(id),
+        ..fresh_bookmark(candidate)
+    };
+    let start = length.saturating_sub(BLOCK_BYTES as u64);
+    let block = &mut vec![0; (length - start) as usize];
+    if content.read_at(block, start)? == block.len() {
+        let end = memchr::memrchr(b'\n', block).map_or(0, |newline| newline + 1);
+        let from = end.saturating_sub(FINGERPRINT_BYTES);
+        bookmark.anchor = Fingerprint::of(start + from as u64, &block[from..end]);
+        let head = content.peek(0);
+        bookmark.head = Fingerprint::of(0, &head[..head.len().min(bookmark.offset() as usize)]);
+    }
+    Ok(FileReader::new(bookmark, content))
+}
+
+fn fresh_bookmark<C: Default>(candidate: &FoundFile) -> Bookmark<C> {
     Bookmark {
         log: candidate.log.clone(),
         target: fs::canonicalize(&candidate.log).unwrap_or_else(|_| candidate.log.clone()),
@@ -377,10 +401,13 @@ fn fresh_bookmark<C: Default>(candidate: &UnopenedFile) -> Bookmark<C> {
 }
 
 /// Whether a file that continues a finished one can be left closed.
-fn is_exhausted<C>(bookmark: &Bookmark<C>, candidate: &UnopenedFile, content: &Content) -> bool {
+fn is_exhausted<C>(bookmark: &Bookmark<C>, candidate: &FoundFile, content: &Content) -> bool {
     // A short head may be no more than a banner, which later files share.
     let has_more = match content.is_compressed() {
-        true => content.peek(0).len() > bookmark.head.length,
+        true => {
+            content.peek(0).len() > bookmark.head.length
+                || candidate.stat.modified > bookmark.closed
+        }
         false => candidate.stat.length > bookmark.offset() || !candidate.is_rotated(),
     };
     bookmark.finished && !has_more

@@ -4,11 +4,15 @@
 //! polled. The [`PollScheduler`] only says when the next poll is worth making.
 
 mod bookmark;
+mod candidates;
 mod content;
 mod discover;
+mod listing;
 mod names;
+mod places;
 mod reader;
 mod scheduler;
+mod sight;
 #[cfg(test)]
 mod tests;
 
@@ -16,54 +20,26 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
-pub use bookmark::Offsets;
-pub use names::{FileProblem, Listing, Patterns, compression};
-pub use scheduler::PollScheduler;
+pub use bookmark::{OFFSETS_VERSION, Offsets};
+pub use listing::{FileProblem, Listing, Patterns};
+pub use names::compression;
+pub use reader::Sink;
+pub use scheduler::{Paced, PollScheduler};
 
-use crate::types::{Flow, Timestamp};
+use super::progress::{Activity, PollProgress, SourceTotals, UnreadPast};
+use crate::types::Timestamp;
 use bookmark::Bookmark;
 use content::{FileId, Stat};
-use reader::{FileReader, ReadStep};
+use reader::{FileReader, ReadStep, elapsed};
 
 /// Names are listed this often even without a hint, since inotify misses network filesystems.
 const SCAN_SECONDS: f64 = 1.0;
 const BLOCKS_PER_FILE: usize = 8;
 const BYTES_PER_POLL: u64 = 16 << 20;
-/// Closed files that are remembered, beyond one for each open file.
-const SPARE_BOOKMARKS: usize = 64;
 
 thread_local! {
     /// One thread reads for all services, so one block serves them all, and stays in the cache.
     static BLOCK: RefCell<Vec<u8>> = RefCell::new(vec![0; reader::BLOCK_BYTES]);
-}
-
-/// Takes the bytes of logs.
-pub trait Sink {
-    /// One file's parser state. It is saved with the file's offset.
-    type Cursor;
-
-    /// Returns how many bytes were consumed. The rest is offered again, with whatever follows it.
-    fn feed(&mut self, cursor: &mut Self::Cursor, bytes: &[u8], flow: Flow) -> usize;
-}
-
-/// What one poll did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PollProgress {
-    /// Consumed by the sink.
-    pub bytes: u64,
-    /// Whether every file was read to its end. If not, poll again at once.
-    pub caught_up: bool,
-    /// Whether a log is open, so that silence means that there were no requests.
-    pub readable: bool,
-}
-
-/// Counts since the tailer was opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TailTotals {
-    pub bytes: u64,
-    pub truncations: u64,
-    /// Files that were replaced, truncated or damaged, and whose possible rest was not found.
-    pub lost_files: u64,
 }
 
 /// Follows the files of one service.
@@ -82,9 +58,19 @@ pub struct Tailer<C> {
     listing: Listing,
     /// `None` when the next poll must list names and look for rotated files.
     scanned: Option<Timestamp>,
+    /// Whether a file with unread lines found every place taken at the last scan.
+    is_crowded: bool,
+    /// When a file that no pattern matches last gave up its place, though it may still grow.
+    unlisted_evicted: Option<Timestamp>,
     problems: BTreeSet<FileProblem>,
+    /// Live logs that are there and cannot be opened.
+    unreadable: Vec<(PathBuf, Stat)>,
+    /// Logs and patterns that cannot be found, and may hide requests.
+    missed: Vec<PathBuf>,
+    has_failed_reads: bool,
+    unread_past: Option<UnreadPast>,
     progress: PollProgress,
-    totals: TailTotals,
+    totals: SourceTotals,
 }
 
 impl<C: Clone + Default> Tailer<C> {
@@ -106,9 +92,15 @@ impl<C: Clone + Default> Tailer<C> {
             dismissed: HashSet::new(),
             listing: Listing::default(),
             scanned: None,
+            is_crowded: false,
+            unlisted_evicted: None,
             problems: BTreeSet::new(),
+            unreadable: Vec::new(),
+            missed: Vec::new(),
+            has_failed_reads: false,
+            unread_past: None,
             progress: PollProgress::default(),
-            totals: TailTotals::default(),
+            totals: SourceTotals::default(),
         };
         tailer.meet(&tailer.patterns.except(&saved.patterns), from_start);
         tailer.scan(None);
@@ -121,8 +113,15 @@ impl<C: Clone + Default> Tailer<C> {
             .scanned
             .is_none_or(|at| elapsed(at, now) >= SCAN_SECONDS)
         {
+            let lost_files = self.totals.lost_files;
             self.scan(Some(now));
-            self.scanned = Some(now);
+            self.scanned = (!self.is_crowded).then_some(now);
+            if self.totals.lost_files > lost_files {
+                sink.note_loss();
+            }
+            for reader in &mut self.readers {
+                BLOCK.with_borrow_mut(|block| reader.preview(block, sink));
+            }
         }
         let mut bytes = 0;
         // A log's generations are read in turn, so that its lines stay in order.
@@ -148,10 +147,12 @@ impl<C: Clone + Default> Tailer<C> {
             }
         }
         self.totals.bytes += bytes;
+        let is_reading = bytes > 0 || !behind.is_empty();
         self.progress = PollProgress {
             bytes,
-            caught_up: behind.is_empty(),
-            readable: self.readers.iter().any(|reader| reader.is_live(now)),
+            caught_up: behind.is_empty() && !self.is_crowded,
+            readable: !self.is_blind(now)
+                && (is_reading || self.readers.iter().any(|r| r.is_live(now))),
         };
         self.progress
     }
@@ -173,17 +174,19 @@ impl<C: Clone + Default> Tailer<C> {
         self.problems.iter()
     }
 
-    pub fn totals(&self) -> TailTotals {
+    /// Counts since the tailer was opened.
+    pub fn totals(&self) -> SourceTotals {
         self.totals
     }
 
-    pub fn open_files(&self) -> usize {
-        self.readers.len()
+    /// The rotated files of patterns that are followed for the first time, if they are left unread.
+    pub fn unread_past(&self) -> Option<UnreadPast> {
+        self.unread_past
     }
 
-    /// Makes the next poll look for new and rotated files.
-    pub fn names_changed(&mut self) {
-        self.scanned = None;
+    /// How many files are open.
+    pub fn open_files(&self) -> usize {
+        self.readers.len()
     }
 
     fn close(&mut self, index: usize, ending: ReadStep, now: Timestamp) {
@@ -196,7 +199,7 @@ impl<C: Clone + Default> Tailer<C> {
                 // The inode holds another file now. Only a copy can continue this one.
                 bookmark.id = None;
                 self.dismissed.clear();
-                self.names_changed();
+                self.scanned = None;
             }
             ReadStep::Failed(error) => self
                 .listing
@@ -206,10 +209,6 @@ impl<C: Clone + Default> Tailer<C> {
         }
         bookmark.closed = now;
         self.closed.push(bookmark);
-        let kept = SPARE_BOOKMARKS + self.readers.len();
-        for forgotten in self.closed.drain(..self.closed.len().saturating_sub(kept)) {
-            self.horizon = self.horizon.max(forgotten.closed);
-        }
     }
 
     fn report(&mut self, problem: FileProblem) {
@@ -220,7 +219,20 @@ impl<C: Clone + Default> Tailer<C> {
     }
 }
 
-/// In seconds. A clock that steps back must not hold a timer up, so the sign is dropped.
-fn elapsed(since: Timestamp, now: Timestamp) -> f64 {
-    now.seconds_since(since).abs()
+impl<C> Paced for Tailer<C> {
+    fn activity(&self) -> Activity {
+        match self.readers.iter().any(FileReader::is_active) {
+            _ if !self.progress.caught_up => Activity::Behind,
+            true => Activity::Busy,
+            false => Activity::Quiet,
+        }
+    }
+
+    fn listing(&self) -> Option<&Listing> {
+        Some(&self.listing)
+    }
+
+    fn names_changed(&mut self) {
+        self.scanned = None;
+    }
 }

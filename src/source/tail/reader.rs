@@ -2,9 +2,8 @@
 
 use std::io;
 
-use super::bookmark::{Bookmark, FINGERPRINT_BYTES, Fingerprint};
-use super::content::{Content, Stat};
-use super::{Sink, elapsed};
+use super::bookmark::{Bookmark, Fingerprint};
+use super::content::{Content, FINGERPRINT_BYTES, Stat};
 use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};
 
 /// Every block starts with the anchor, so the read that fetches new bytes also proves that the file
@@ -17,6 +16,22 @@ const PAUSE_SECONDS: f64 = 0.5;
 /// after the loss, since rotation takes a moment to put a new file there.
 const LIVE_SECONDS: f64 = 5.0;
 
+/// Takes the bytes of logs.
+pub trait Sink {
+    /// One file's parser state. It is saved with the file's offset.
+    type Cursor;
+
+    /// Returns how many bytes were consumed. The rest is offered again, with whatever follows it.
+    fn feed(&mut self, cursor: &mut Self::Cursor, bytes: &[u8], flow: Flow) -> usize;
+
+    /// Sees the end of a log that was just opened, before anything that it has unread is fed.
+    fn preview(&mut self, _last_lines: &[u8], _written: Timestamp) {}
+
+    /// Hears that a file is gone, perhaps with lines that were never fed.
+    fn note_loss(&mut self) {}
+}
+
+/// What came of reading a block.
 pub enum ReadStep {
     Idle,
     More,
@@ -29,6 +44,7 @@ pub enum ReadStep {
 /// What the last listing of names showed of a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ListingStatus {
+    /// A pattern matches it, and it is no rotated file.
     Listed,
     /// It lost its name, and its writer may not have noticed.
     Unlisted,
@@ -36,6 +52,7 @@ pub enum ListingStatus {
     Superseded,
 }
 
+/// An open file, and its place.
 pub struct FileReader<C> {
     pub bookmark: Bookmark<C>,
     pub content: Content,
@@ -49,6 +66,7 @@ pub struct FileReader<C> {
     /// When it was last known to have its name.
     named: Option<Timestamp>,
     is_paused: bool,
+    is_previewed: bool,
     consumed: u64,
 }
 
@@ -64,8 +82,34 @@ impl<C> FileReader<C> {
             active: None,
             named: None,
             is_paused: false,
+            is_previewed: false,
             consumed: 0,
         }
+    }
+
+    /// At the first call, shows the sink the last unread lines of a live log.
+    pub fn preview(&mut self, buffer: &mut [u8], sink: &mut impl Sink<Cursor = C>) {
+        let is_due = !std::mem::replace(&mut self.is_previewed, true)
+            && self.standing == ListingStatus::Listed
+            && !self.content.is_compressed();
+        // An error shows when the file is read.
+        let Some(Ok(stat)) = is_due.then(|| self.content.stat()) else {
+            return;
+        };
+        let offset = self.bookmark.offset();
+        let start = offset.max(stat.length.saturating_sub(buffer.len() as u64));
+        let buffer = &mut buffer[..stat.length.saturating_sub(start) as usize];
+        if let Ok(length @ 1..) = self.content.read_at(buffer, start) {
+            let cut_line = memchr::memchr(b'\n', buffer).filter(|_| start > offset);
+            let lines = buffer.get(cut_line.map_or(0, |end| end + 1)..length);
+            sink.preview(lines.unwrap_or_default(), stat.modified);
+        }
+    }
+
+    /// The file as it was last read, if closing it then would have lost nothing.
+    pub fn drained(&self) -> Option<Stat> {
+        self.seen
+            .filter(|seen| self.is_paused || seen.length == self.bookmark.offset())
     }
 
     /// Reads a block at most.
@@ -93,6 +137,7 @@ impl<C> FileReader<C> {
         std::mem::take(&mut self.consumed)
     }
 
+    /// Whether the server may be writing to it.
     pub fn is_live(&self, now: Timestamp) -> bool {
         match self.standing {
             ListingStatus::Listed => true,
@@ -100,6 +145,7 @@ impl<C> FileReader<C> {
         }
     }
 
+    /// Whether it has only just lost its name.
     pub fn is_being_rotated(&self, now: Timestamp) -> bool {
         let is_recent = |named| elapsed(named, now) < LIVE_SECONDS;
         self.standing != ListingStatus::Listed && self.named.is_some_and(is_recent)
@@ -121,7 +167,7 @@ impl<C> FileReader<C> {
         sink: &mut impl Sink<Cursor = C>,
     ) -> io::Result<ReadStep> {
         let anchor = self.bookmark.anchor;
-        if !self.content.ewma_update(anchor.start)? {
+        if !self.content.approach(anchor.start)? {
             return Ok(ReadStep::More);
         }
         let length = self.content.read_at(buffer, anchor.start)?;
@@ -223,4 +269,9 @@ fn linger_seconds(standing: ListingStatus, is_deleted: bool) -> f64 {
         (ListingStatus::Unlisted, true) | (ListingStatus::Superseded, false) => 60.0,
         (ListingStatus::Superseded, true) => 3.0,
     }
+}
+
+/// In seconds. A clock that steps back must not hold a timer up, so the sign is dropped.
+pub fn elapsed(since: Timestamp, now: Timestamp) -> f64 {
+    now.seconds_since(since).abs()
 }

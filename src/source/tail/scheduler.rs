@@ -17,8 +17,10 @@ use linemux::MuxedEvents;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::content::FileId;
-use super::names::{Patterns, unrotated};
-use super::{Tailer, elapsed};
+use super::listing::{Listing, Patterns};
+use super::names::originals;
+use super::reader::elapsed;
+use crate::source::progress::Activity;
 use crate::types::Timestamp;
 
 const BUSY_WAIT: Duration = Duration::from_millis(200);
@@ -29,7 +31,21 @@ const QUIET_AFTER_SECONDS: f64 = 1.5;
 /// Paths, each with the file that it named when its watch was set.
 type WatchedPaths = BTreeMap<PathBuf, FileId>;
 
-/// Paces the one thread that polls all the tailers.
+/// What the scheduler needs to know of a source.
+pub trait Paced {
+    /// As of the last poll.
+    fn activity(&self) -> Activity;
+
+    /// The files whose changes should ring the doorbell.
+    fn listing(&self) -> Option<&Listing> {
+        None
+    }
+
+    /// Makes the next poll look for new and rotated files.
+    fn names_changed(&mut self) {}
+}
+
+/// Paces the one thread that polls all the sources.
 pub struct PollScheduler {
     bell: Arc<Bell>,
     doorbell: Receiver<()>,
@@ -83,46 +99,40 @@ impl PollScheduler {
         matches!(self.quiet, Some((_, Some(_))))
     }
 
-    /// How long to wait, at most, after polling all these tailers.
-    pub fn next_wait<'a, C: Clone + Default + 'a>(
+    /// How long to wait, at most, after polling all these sources.
+    pub fn next_wait<'a, S: Paced + ?Sized + 'a>(
         &mut self,
         now: Timestamp,
-        tailers: impl IntoIterator<Item = &'a mut Tailer<C>>,
+        sources: impl IntoIterator<Item = &'a mut S>,
     ) -> Duration {
-        let mut tailers: Vec<_> = tailers.into_iter().collect();
+        let mut sources: Vec<_> = sources.into_iter().collect();
         if self.bell.names_changed.swap(false, Ordering::AcqRel) {
-            tailers.iter_mut().for_each(|tailer| tailer.names_changed());
+            sources.iter_mut().for_each(|source| source.names_changed());
             return Duration::ZERO;
         }
-        self.watch_directories(tailers.iter().map(|tailer| &**tailer));
-        if tailers
-            .iter()
-            .flat_map(|t| &t.readers)
-            .any(|reader| reader.is_active())
-        {
+        let listings = || sources.iter().filter_map(|source| source.listing());
+        self.watch_directories(listings());
+        let activity = sources.iter().map(|source| source.activity()).max();
+        if activity > Some(Activity::Quiet) {
             self.active = now;
         }
+        let files = listings().flat_map(|listing| &listing.files);
         if elapsed(self.active, now) < QUIET_AFTER_SECONDS {
             self.quiet = None;
-        } else if self.listen(
-            tailers
-                .iter()
-                .flat_map(|t| &t.listing.files)
-                .map(|(path, stat)| (path, stat.id)),
-        ) {
+        } else if self.listen(files.map(|(path, stat)| (path, stat.id))) {
             return QUIET_WAIT;
         }
-        match tailers.iter().all(|tailer| tailer.progress.caught_up) {
-            true => BUSY_WAIT,
-            false => Duration::ZERO,
+        match activity {
+            Some(Activity::Behind) => Duration::ZERO,
+            _ => BUSY_WAIT,
         }
     }
 
-    fn watch_directories<'a, C: 'a>(&mut self, tailers: impl Iterator<Item = &'a Tailer<C>>) {
+    fn watch_directories<'a>(&mut self, listings: impl Iterator<Item = &'a Listing>) {
         let Some(watcher) = &mut self.names else {
             return;
         };
-        for (path, stat) in tailers.flat_map(|tailer| &tailer.listing.directories) {
+        for (path, stat) in listings.flat_map(|listing| &listing.directories) {
             if self.directories.get(path) != Some(&stat.id) {
                 self.directories.retain(|known, _| known.exists());
                 self.directories.insert(path.clone(), stat.id);
@@ -155,7 +165,7 @@ impl PollScheduler {
 fn watch_names(patterns: Patterns, bell: Arc<Bell>) -> notify::Result<RecommendedWatcher> {
     let handler = move |event: notify::Result<notify::Event>| {
         let is_ours = |path: &Path| {
-            patterns.matches(path) || unrotated(path).is_some_and(|log| patterns.matches(&log))
+            patterns.matches(path) || originals(path).iter().any(|(log, _)| patterns.matches(log))
         };
         if event
             .is_ok_and(|event| event.need_rescan() || event.paths.iter().any(|path| is_ours(path)))

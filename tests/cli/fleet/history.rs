@@ -1,5 +1,3 @@
-use std::time::Instant;
-
 use tailcast::daemon::now;
 use tailcast::rpc::history::read_group;
 use tailcast::types::{Cpu, Template, TemplateCount, Timestamp, Window};
@@ -74,34 +72,35 @@ async fn history_is_exported_with_amendments_and_without_repeats() {
     assert_eq!(group[0].1, [window(60, 1, 5)]);
 }
 
+/// The requests in all of the site's history.
+fn stored_requests(site: &Site) -> usize {
+    let rows = stdout(&mut site.run(&format!("history {}", site.address)));
+    let requests = rows
+        .lines()
+        .filter_map(|row| row.split(',').nth(3)?.parse::<usize>().ok());
+    requests.sum()
+}
+
 #[test]
-fn a_line_is_in_history_within_fifteen_seconds() {
+fn an_agent_that_is_stopped_has_sent_its_last_lines_and_a_restart_doubles_none() {
     let site = Site::new("");
     let _aggregator = site.start("");
-    site.log("web-1", []);
-    let _agent = Site::serve(&mut site.agent("web-1", ""));
-    let stored = || {
-        let rows = stdout(&mut site.run(&format!("history {}", site.address)));
-        rows.lines()
-            .filter_map(|row| row.split(',').nth(3)?.parse::<usize>().ok())
-            .sum::<usize>()
-    };
-    // A line a second, until some have met the agent's commits at every phase.
-    let mut written = Vec::new();
-    eventually("nine lines are stored", 60, || {
-        site.log("web-1", [(jiff::Timestamp::now(), 1)]);
-        written.push(Instant::now());
-        std::thread::sleep(std::time::Duration::from_millis(900));
-        let waited: Vec<_> = written.iter().map(Instant::elapsed).collect();
-        let stored = stored();
-        assert!(
-            waited
-                .get(stored)
-                .is_none_or(|oldest| oldest.as_secs() < 15),
-            "{waited:?}"
-        );
-        (stored >= 9).then_some(())
-    });
+    let write = |lines| site.log("web-1", vec![(jiff::Timestamp::now(), 1); lines]);
+    let mut written = 0;
+    for _ in 0..2 {
+        write(3);
+        let mut agent = Site::serve(&mut site.agent("web-1", ""));
+        written += 3;
+        eventually("a running agent stores its lines", 60, || {
+            (stored_requests(&site) == written).then_some(())
+        });
+        write(5);
+        written += 5;
+        assert!(agent.terminate().success());
+        eventually("the last lines are stored", 60, || {
+            (stored_requests(&site) == written).then_some(())
+        });
+    }
 }
 
 #[tokio::test]

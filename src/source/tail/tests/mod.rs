@@ -1,17 +1,20 @@
 //! The tailer over real temporary files, stepped by a pretend clock.
 
 mod cases;
+mod crowds;
 mod model;
 mod pacing;
 mod scenarios;
+mod schemes;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::*;
-use crate::types::MAX_RECORD_BYTES;
+use crate::types::{Flow, MAX_RECORD_BYTES};
 
 /// Collects whole lines. Its cursor says whether the file is in the middle of an overlong one.
 #[derive(Clone, Default)]
@@ -138,6 +141,12 @@ impl Scene {
 
     fn copy(&self, from: &str, to: &str) {
         fs::copy(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Sets the time of a file's last write, in seconds from now.
+    fn stamp(&self, name: &str, seconds: i64) {
+        let time = UNIX_EPOCH + Duration::from_secs((self.now.seconds() + seconds) as u64);
+        self.writer(name).set_modified(time).unwrap();
     }
 
     fn truncate(&self) {

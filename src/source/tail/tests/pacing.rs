@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::*;
 
 const PATIENCE: Duration = Duration::from_secs(30);
