@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::extract::State;
 use axum::middleware::{self, Next};
 use futures_util::{Stream, StreamExt};
 use tokio::sync::Semaphore;
@@ -24,7 +25,11 @@ use crate::publish::{Filter, Hub};
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(10);
 /// For a caller whom we do not know to send its request and for the reply to begin.
 const ANONYMOUS_CALL: Duration = Duration::from_secs(60);
+/// Such calls whose requests may be in memory at once. A request is read whole before a handler can refuse it.
+const MAX_ANONYMOUS_CALLS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
+/// A request for health or reflection holds one name.
+const MAX_NAME_REQUEST_BYTES: usize = 4096;
 
 /// What a streaming call returns.
 pub type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -45,18 +50,21 @@ pub async fn routes(hub: Hub, max_subscribers: usize) -> Result<Routes> {
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let (v1, v1alpha) = (reflection().build_v1()?, reflection().build_v1alpha()?);
     let predictions =
         PredictionsServer::new(subscriptions).max_decoding_message_size(MAX_REQUEST_BYTES);
     Ok(Routes::new(predictions)
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?))
+        .add_service(health.max_decoding_message_size(MAX_NAME_REQUEST_BYTES))
+        .add_service(v1.max_decoding_message_size(MAX_NAME_REQUEST_BYTES))
+        .add_service(v1alpha.max_decoding_message_size(MAX_NAME_REQUEST_BYTES)))
 }
 
 /// Serves until dropped.
 pub async fn serve(listener: Listener, routes: Routes) -> Result<()> {
     let calls_per_connection = listener.audience().calls_per_connection();
-    let routes = routes.into_axum_router().layer(middleware::from_fn(call));
+    let anonymous_calls = Arc::new(Semaphore::new(MAX_ANONYMOUS_CALLS));
+    let layer = middleware::from_fn_with_state(anonymous_calls, call);
+    let routes = routes.into_axum_router().layer(layer);
     let connections = futures_util::stream::unfold(listener, async |mut listener| {
         Some((Ok::<_, Infallible>(listener.next().await), listener))
     });
@@ -71,7 +79,11 @@ pub async fn serve(listener: Listener, routes: Routes) -> Result<()> {
 }
 
 /// Tells the handler who calls, and the listener that the connection is in use.
-async fn call(mut request: axum::extract::Request, next: Next) -> axum::response::Response {
+async fn call(
+    State(anonymous_calls): State<Arc<Semaphore>>,
+    mut request: axum::extract::Request,
+    next: Next,
+) -> axum::response::Response {
     let Some(Some(caller)) = request.extensions_mut().remove::<Option<Caller>>() else {
         return Status::unauthenticated("the connection has no known peer").into_http();
     };
@@ -80,7 +92,11 @@ async fn call(mut request: axum::extract::Request, next: Next) -> axum::response
         if caller.peer != Peer::Anonymous {
             return next.run(request).await;
         }
-        let response = tokio::time::timeout(ANONYMOUS_CALL, next.run(request)).await;
+        let in_turn = async {
+            let _turn = anonymous_calls.acquire().await;
+            next.run(request).await
+        };
+        let response = tokio::time::timeout(ANONYMOUS_CALL, in_turn).await;
         response.unwrap_or_else(|_| Status::deadline_exceeded("the call took too long").into_http())
     };
     caller.answer(response).await

@@ -10,6 +10,8 @@ use tailcast::rpc::proto::history_client::HistoryClient;
 use tailcast::types::Timestamp;
 use tonic::Code;
 use tonic::transport::Endpoint;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use super::security::{call, secured};
 use super::{assert_says, observing};
@@ -154,4 +156,22 @@ async fn readers_that_stall_lose_their_turn_to_one_that_reads() {
         }
     };
     assert_eq!(refusal.code(), Code::DeadlineExceeded);
+}
+
+#[tokio::test]
+async fn a_health_check_is_too_small_to_fill_an_agents_memory() {
+    let site = Site::new("");
+    site.log("web-1", []);
+    let _agent = Site::serve(&mut site.run(&format!(
+        "agent web-1.log --state-dir state --listen {} --http {}",
+        site.address, site.http
+    )));
+    let mut health = HealthClient::new(site.remote(None).connect().await.unwrap());
+    // More than may be worked on at once, so each must have given its turn back.
+    for _ in 0..100 {
+        health.check(HealthCheckRequest::default()).await.unwrap();
+    }
+    let service = "x".repeat(5000);
+    let refusal = health.check(HealthCheckRequest { service }).await;
+    assert_eq!(refusal.unwrap_err().code(), Code::OutOfRange);
 }
