@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use fastrand::Rng;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
-use tailcast::input::{csv::CsvSeries, logs};
+use tailcast::input::{csv, logs};
 use tailcast::model::Preset;
 use tailcast::nn::cgp::{Samples, Search, Weights};
 use tailcast::nn::lstm::{
@@ -204,8 +204,8 @@ fn evolve(folder: &Path) -> Result<Value> {
 
 /// On every core that it is given. Its result is each horizon's number of active nodes.
 fn grid(path: &Path) -> Result<Value> {
-    let series = CsvSeries::parse(&std::io::read_to_string(logs::open(path)?)?, None, None)?;
-    let mut windows = series.windows(series.span().0, series.step_seconds, f32::INFINITY);
+    let series = csv::read(logs::open(path)?, &csv::CsvOptions::default())?;
+    let mut windows = series.windows(series.span().0, series.step_seconds, f32::INFINITY)?;
     windows.truncate(windows.len() / 2);
     let options = TrainOptions {
         preset: Preset::Published,

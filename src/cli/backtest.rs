@@ -1,16 +1,16 @@
 use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::csv_writer::{CsvCell, CsvWriter};
 use super::files::{self, cannot_write};
 use super::input_args::{Input, InputArgs};
 use super::output;
 use super::train_args::TrainArgs;
 use super::values;
-use crate::input::csv::infer_capacity;
+use crate::input::series::infer_capacity;
 use crate::model::Model;
 use crate::training::MIN_WINDOWS;
 use crate::training::backtest::{self, BacktestPlan, Outcome, ScoreRow, mean_coverage, mean_ratio};
@@ -73,7 +73,8 @@ pub fn run(args: Args) -> Result<()> {
         &args.input.files(),
     )?;
     let mut input = args.input.load()?;
-    let plan = BacktestPlan::new(&input.windows, args.split, &args.horizons, args.members)?;
+    let mut plan = BacktestPlan::new(&input.windows, args.split, &args.horizons, args.members)?;
+    plan.zone = input.zone.clone();
     hide_the_future(&mut input, &plan);
     if input.windows.len() > MANY_WINDOWS {
         tracing::info!(
@@ -102,7 +103,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut predictions = args
         .predictions
         .as_deref()
-        .map(OutputFile::create)
+        .map(PredictionsFile::create)
         .transpose()?;
     let mut report = args.report.as_deref().map(|page| {
         (
@@ -110,16 +111,13 @@ pub fn run(args: Args) -> Result<()> {
             BacktestReport::new(&input.name, input.is_series, &input.windows, &plan),
         )
     });
-    if let Some(predictions) = &mut predictions {
-        predictions.line("timestamp,target,horizon,model,p10,p50,p90,actual")?;
-    }
     let mut record = |outcome: &Outcome| {
         if let Some((_, report)) = &mut report {
             report.add(outcome);
         }
         predictions
             .as_mut()
-            .map_or(Ok(()), |file| file.line(&csv_row(outcome, input.is_series)))
+            .map_or(Ok(()), |file| file.add(outcome, input.is_series))
     };
     let rows = backtest::replay(
         &input.windows,
@@ -133,7 +131,7 @@ pub fn run(args: Args) -> Result<()> {
         "nothing after {} can be scored: a forecast needs values before and after that time, and horizon 0 needs a log with CPU data or a trained model",
         plan.test_start
     );
-    predictions.map(OutputFile::finish).transpose()?;
+    predictions.map(PredictionsFile::finish).transpose()?;
     if let Some((page, report)) = report {
         files::write(page, &report.render(&rows, model.as_deref()))?;
     }
@@ -154,21 +152,6 @@ fn hide_the_future(input: &mut Input, plan: &BacktestPlan) {
             );
         }
     }
-}
-
-fn csv_row(outcome: &Outcome, is_series: bool) -> String {
-    let Outcome {
-        at,
-        target,
-        horizon,
-        model,
-        quantiles,
-        actual,
-    } = *outcome;
-    let Quantiles { p10, p50, p90 } = quantiles;
-    let [p10, p50, p90, actual] = [p10, p50, p90, actual].map(|value| value as f32);
-    let (at, target) = (at.seconds(), target_name(target, is_series));
-    format!("{at},{target},{horizon},{model},{p10},{p50},{p90},{actual}")
 }
 
 fn print_json(
@@ -211,26 +194,37 @@ fn print_table(input: &Input, plan: &BacktestPlan, rows: &[ScoreRow]) -> Result<
     Ok(())
 }
 
-/// A file whose errors name it.
-struct OutputFile {
+/// The file of `--predictions`, whose errors name it.
+struct PredictionsFile {
     path: PathBuf,
-    file: BufWriter<File>,
+    rows: CsvWriter<File>,
 }
 
-impl OutputFile {
+impl PredictionsFile {
     fn create(path: &Path) -> Result<Self> {
-        let file = File::create(path).with_context(|| cannot_write(path))?;
+        let header = "timestamp target horizon model p10 p50 p90 actual".split(' ');
+        let rows = File::create(path).and_then(|file| CsvWriter::start(file, header));
         Ok(Self {
             path: path.into(),
-            file: BufWriter::new(file),
+            rows: rows.with_context(|| cannot_write(path))?,
         })
     }
 
-    fn line(&mut self, text: &str) -> Result<()> {
-        writeln!(self.file, "{text}").with_context(|| cannot_write(&self.path))
+    fn add(&mut self, outcome: &Outcome, is_series: bool) -> Result<()> {
+        let Quantiles { p10, p50, p90 } = outcome.quantiles;
+        let model = outcome.model.to_string();
+        let keys = [
+            CsvCell::Integer(outcome.at.seconds()),
+            CsvCell::Text(target_name(outcome.target, is_series)),
+            CsvCell::Integer(outcome.horizon.into()),
+            CsvCell::Text(&model),
+        ];
+        let values = [p10, p50, p90, outcome.actual].map(|value| CsvCell::Single(value as f32));
+        let written = self.rows.row(keys.into_iter().chain(values));
+        written.with_context(|| cannot_write(&self.path))
     }
 
-    fn finish(mut self) -> Result<()> {
-        self.file.flush().with_context(|| cannot_write(&self.path))
+    fn finish(self) -> Result<()> {
+        self.rows.finish().with_context(|| cannot_write(&self.path))
     }
 }

@@ -1,15 +1,18 @@
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
+use super::csv_writer::{CsvCell, CsvWriter};
+use super::range_args::RangeArgs;
 use super::remote_args::RemoteArgs;
 use crate::daemon;
 use crate::publish::Filter;
 use crate::rpc::history::RemoteHistory;
 use crate::store::{Resolution, SeriesName};
-use crate::types::{Target, Timestamp, Window};
+use crate::types::{Target, Window};
 
+const KEYS: [&str; 3] = ["timestamp", "node", "service"];
 const COLUMNS: [Target; 6] = [
     Target::Requests,
     Target::Cpu,
@@ -40,12 +43,8 @@ pub struct Args {
     /// Only these groups
     #[arg(long = "group", value_name = "NAME", value_delimiter = ',')]
     groups: Vec<String>,
-    /// From this time on: Unix seconds, 2027-01-03T10:00Z, a date in UTC, or an age such as 90m
-    #[arg(long, visible_alias = "from", value_name = "TIME", value_parser = time)]
-    since: Option<Timestamp>,
-    /// Before this time
-    #[arg(long, visible_alias = "to", value_name = "TIME", value_parser = time)]
-    until: Option<Timestamp>,
+    #[command(flatten)]
+    times: RangeArgs,
     /// One-minute rollups, which are kept for five weeks
     #[arg(long)]
     minutes: bool,
@@ -57,37 +56,18 @@ pub struct Args {
     json: bool,
 }
 
-fn time(text: &str) -> Result<Timestamp, String> {
-    if let Ok(seconds) = text.parse() {
-        return Ok(Timestamp::from_seconds(seconds));
-    }
-    let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC);
-    let in_utc = |time: jiff::civil::DateTime| {
-        Ok(time.to_zoned_datetime(jiff::tz::TimeZone::UTC)?.timestamp())
-    };
-    let ago = |age: jiff::Span| Ok(now.checked_sub(age.abs())?.timestamp());
-    let parsed: Result<jiff::Timestamp, jiff::Error> = text
-        .parse()
-        .or_else(|_| text.parse().and_then(in_utc))
-        .or_else(|_| text.parse().and_then(ago));
-    let parsed = parsed.map_err(|_| "expected Unix seconds, a date, a time such as 2027-01-03T10:00Z, or an age such as 90m")?;
-    Ok(Timestamp::from_micros(parsed.as_microsecond()))
-}
-
 pub fn run(args: Args) -> Result<()> {
     let Args {
         remote,
         nodes,
         services,
         groups,
-        since,
-        until,
+        times,
         minutes,
         backends,
         json,
     } = args;
-    let range = since.unwrap_or(Timestamp::MIN)..until.unwrap_or(Timestamp::MAX);
-    ensure!(!range.is_empty(), "--since must lie before --until");
+    let range = times.range()?;
     let resolution = if minutes {
         Resolution::Minutes
     } else {
@@ -128,27 +108,24 @@ pub fn run(args: Args) -> Result<()> {
                 }
             }
         }
-        rows.out.flush()?;
+        rows.finish()?;
         damage
     })
 }
 
-struct HistoryWriter {
-    out: BufWriter<io::Stdout>,
-    json: bool,
+enum HistoryWriter {
+    Csv(Box<CsvWriter<io::Stdout>>),
+    Json(BufWriter<io::Stdout>),
 }
 
 impl HistoryWriter {
     fn start(json: bool, backends: bool) -> io::Result<Self> {
-        let mut out = BufWriter::new(io::stdout());
-        if !json {
-            let (targets, last) = (
-                COLUMNS.map(Target::name).join(","),
-                if backends { ",backend" } else { "" },
-            );
-            writeln!(out, "timestamp,node,service,{targets}{last}")?;
+        if json {
+            return Ok(Self::Json(BufWriter::new(io::stdout())));
         }
-        Ok(Self { out, json })
+        let header = KEYS.into_iter().chain(COLUMNS.map(Target::name));
+        let rows = CsvWriter::start(io::stdout(), header.chain(backends.then_some("backend")))?;
+        Ok(Self::Csv(Box::new(rows)))
     }
 
     fn write(
@@ -157,53 +134,53 @@ impl HistoryWriter {
         backend: Option<&str>,
         window: &Window,
     ) -> io::Result<()> {
-        let names = [
-            ("node", Some(&*series.node)),
-            ("service", Some(&*series.service)),
+        let keys = [
+            CsvCell::Integer(window.start.seconds()),
+            CsvCell::Text(&series.node),
+            CsvCell::Text(&series.service),
         ];
-        let names = names.into_iter().map(|(key, name)| (key, name.into()));
         let targets = COLUMNS.map(|target| (target.name(), value(window, target)));
-        let cells = [("timestamp", Value::from(window.start.seconds()))]
-            .into_iter()
-            .chain(names)
-            .chain(targets);
-        let cells = cells.chain(backend.map(|backend| ("backend", backend.into())));
-        if self.json {
-            let present = cells.filter(|(_, value)| !value.is_null());
-            let object: Map<_, _> = present
-                .map(|(key, value)| (key.to_owned(), value))
-                .collect();
-            return writeln!(self.out, "{}", Value::Object(object));
+        let cells = KEYS.into_iter().zip(keys).chain(targets);
+        let cells = cells.chain(backend.map(|backend| ("backend", CsvCell::Text(backend))));
+        match self {
+            Self::Csv(rows) => rows.row(cells.map(|(_, cell)| cell)),
+            Self::Json(out) => {
+                let field = |(key, cell): (&str, _)| Some((key.to_owned(), as_json(cell)?));
+                writeln!(
+                    out,
+                    "{}",
+                    Value::from(Map::from_iter(cells.filter_map(field)))
+                )
+            }
         }
-        let cells: Vec<_> = cells.map(|(_, value)| csv_cell(&value)).collect();
-        writeln!(self.out, "{}", cells.join(","))
+    }
+
+    fn finish(self) -> io::Result<()> {
+        match self {
+            Self::Csv(rows) => rows.finish(),
+            Self::Json(mut out) => out.flush(),
+        }
     }
 }
 
-fn value(window: &Window, target: Target) -> Value {
+fn value(window: &Window, target: Target) -> CsvCell<'static> {
     match (target, window.requests()) {
         // Late lines count also where the rest of the window is unknown.
-        (Target::Requests, requests) => (requests > 0 || window.logged_seconds > 0)
-            .then_some(requests)
-            .into(),
-        _ => window
-            .value(target)
-            .map(|value| (value * 1e6).round() / 1e6)
-            .into(),
+        (Target::Requests, 0) if window.logged_seconds == 0 => CsvCell::Number(None),
+        (Target::Requests, requests) => CsvCell::Integer(requests as i64),
+        _ => CsvCell::Number(
+            window
+                .value(target)
+                .map(|value| (value * 1e6).round() / 1e6),
+        ),
     }
 }
 
-fn csv_cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        // A spreadsheet would run a name that starts like a formula.
-        Value::String(text) if text.starts_with(['=', '+', '-', '@']) => {
-            csv_cell(&format!("'{text}").into())
-        }
-        Value::String(text) if text.contains([',', '"']) => {
-            format!("\"{}\"", text.replace('"', "\"\""))
-        }
-        Value::String(text) => text.clone(),
-        number => number.to_string(),
-    }
+fn as_json(cell: CsvCell<'_>) -> Option<Value> {
+    Some(match cell {
+        CsvCell::Text(text) => text.into(),
+        CsvCell::Integer(number) => number.into(),
+        CsvCell::Number(number) => number?.into(),
+        CsvCell::Single(number) => number.into(),
+    })
 }

@@ -1,12 +1,15 @@
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use super::csv_writer::{CsvCell, CsvWriter};
 use super::log_args::LogArgs;
 use super::{inspect_text, output};
-use crate::input::logs::{audit_logs, count_logs, in_sequence};
+use crate::input::logs::{audit_logs, count_logs};
+use crate::input::sequence::with_quiet;
 use crate::logs::Format;
 use crate::pipeline::{Pipeline, Totals};
 use crate::templates::MALFORMED;
@@ -54,16 +57,11 @@ pub fn run(args: Args) -> Result<()> {
     let mut settings = args.reading.settings();
     settings.split_by = args.split_by;
     let mut counts = foldhash::HashMap::<Template, u64>::default();
-    let mut windows = Vec::new();
-    let mut add = |mut window: Window| {
+    let mut windows = BTreeMap::new();
+    let mut add = |window: Window| {
         if args.windows {
             // Rows name no templates, and these would take most of the memory.
-            window.templates.dedup_by(|next, first| {
-                first.add(next);
-                true
-            });
-            window.templates = window.templates.to_vec();
-            return windows.push(window);
+            return window.totals().roll_into(&mut windows, window.seconds);
         }
         for count in window.templates {
             match counts.get_mut(&count.template) {
@@ -87,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
         tracing::warn!("most requests are {MALFORMED}: check that the format fits the log");
     }
     if args.windows {
-        print_windows(in_sequence(windows), args.json)
+        print_windows(with_quiet(windows.into_values()), args.json)
     } else if let Some(audit) = audited.as_ref().and_then(Pipeline::audit) {
         match args.labels {
             true => inspect_text::print_labels(counts, audit, args.json),
@@ -176,16 +174,13 @@ fn print_windows(windows: impl Iterator<Item = Window>, as_json: bool) -> Result
         return Ok(out.flush()?);
     }
     let names = columns(&Window::unknown(Timestamp::default(), 1)).map(|(name, _)| name);
-    writeln!(out, "timestamp,{}", names.join(","))?;
+    let mut rows = CsvWriter::start(out, ["timestamp"].into_iter().chain(names))?;
     for window in windows {
-        write!(out, "{}", window.start.seconds())?;
-        for (_, value) in columns(&window) {
-            match value {
-                Some(value) => write!(out, ",{}", (value * 1e9).round() / 1e9)?,
-                None => write!(out, ",")?,
-            }
-        }
-        writeln!(out)?;
+        let cell = |(_, value): (_, Option<f64>)| {
+            CsvCell::Number(value.map(|value| (value * 1e9).round() / 1e9))
+        };
+        let start = CsvCell::Integer(window.start.seconds());
+        rows.row([start].into_iter().chain(columns(&window).map(cell)))?;
     }
-    Ok(out.flush()?)
+    Ok(rows.finish()?)
 }

@@ -10,8 +10,10 @@ mod certs;
 mod check;
 mod control;
 mod demo;
+mod forecast;
 mod generate;
 mod history;
+mod import;
 mod inspect;
 mod inspect_text;
 mod manual;
@@ -22,13 +24,17 @@ mod train;
 mod watch;
 mod whatif;
 
+pub mod csv_writer;
 pub mod daemon_args;
 pub mod files;
 pub mod history_args;
 pub mod input_args;
 pub mod log_args;
+pub mod metric_args;
 pub mod output;
 pub mod predictions;
+pub mod range_args;
+pub mod recording_args;
 pub mod remote_args;
 pub mod service_args;
 pub mod train_args;
@@ -64,11 +70,13 @@ enum Command {
     Inspect(inspect::Args),
     Backtest(backtest::Args),
     Train(train::Args),
+    Forecast(forecast::Args),
     Whatif(whatif::Args),
     Generate(generate::Args),
     Control(control::Args),
     Simulate(simulate::Args),
     History(history::Args),
+    Import(import::Args),
     Models(models::Args),
     Certs(certs::Args),
     Manual(manual::Args),
@@ -86,11 +94,13 @@ impl Command {
             Self::Inspect(args) => inspect::run(args),
             Self::Backtest(args) => backtest::run(args),
             Self::Train(args) => train::run(args),
+            Self::Forecast(args) => forecast::run(args),
             Self::Whatif(args) => whatif::run(args),
             Self::Generate(args) => generate::run(args),
             Self::Control(args) => control::run(args),
             Self::Simulate(args) => simulate::run(args),
             Self::History(args) => history::run(args),
+            Self::Import(args) => import::run(args),
             Self::Models(args) => models::run(args),
             Self::Certs(args) => certs::run(args),
             Self::Manual(args) => manual::run(args),

@@ -8,8 +8,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::output;
+use super::{output, values};
 use crate::daemon;
+use crate::forecast::HORIZONS_SECONDS;
 use crate::types::{ByTarget, Prediction, Source, State, Target};
 use crate::web::chart::Unit;
 
@@ -22,14 +23,27 @@ pub struct PrintArgs {
     /// Stop after this many predictions
     #[arg(long, value_name = "N")]
     count: Option<u64>,
-    /// Show the forecast for this far ahead, in seconds or as in 5m; JSON has them all
-    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = |text: &str| super::values::whole_seconds(text, 86_400))]
+    /// Show the forecast for this far ahead: 1s, 5s, 15s, 1m, 5m, 15m or 1h. JSON has them all
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = horizon)]
     horizon: u32,
     /// Print each prediction as one line of JSON
     #[arg(long)]
     json: bool,
 }
 
+fn horizon(text: &str) -> Result<u32, String> {
+    let seconds = values::whole_seconds(text, u32::MAX)?;
+    let known = HORIZONS_SECONDS.map(|seconds| Unit::Seconds.format(seconds.into()));
+    match HORIZONS_SECONDS.contains(&seconds) {
+        true => Ok(seconds),
+        false => Err(format!(
+            "there is no such horizon, only {}. `tailcast forecast` gives the hours and days ahead",
+            known.join(", ")
+        )),
+    }
+}
+
+/// Writes predictions to stdout.
 pub struct Printer {
     args: PrintArgs,
     targets: Vec<Target>,
@@ -145,7 +159,9 @@ impl Printer {
     fn outlook(&self, prediction: &Prediction, target: Target) -> Option<String> {
         let amount = |value| Unit::of(target).format(value);
         let observed = prediction.outlook.observed[target].map(amount);
-        let Some(forecast) = prediction.outlook.forecast(target, self.args.horizon) else {
+        // A nearer forecast does not stand in for one that has not begun yet.
+        let forecast = prediction.outlook.forecast(target, self.args.horizon);
+        let Some(forecast) = forecast.filter(|f| f.horizon_seconds >= self.args.horizon) else {
             return observed;
         };
         let quantiles = forecast.quantiles;
@@ -179,11 +195,15 @@ fn name(source: &Source) -> String {
 }
 
 fn status(prediction: &Prediction) -> String {
-    match (&prediction.model, prediction.state) {
+    let state = match (&prediction.model, prediction.state) {
         (Some(version), State::Forecasting) => {
             format!("forecasting with LSTM {}", version.escape_debug())
         }
         (_, state) => state.to_string(),
+    };
+    match prediction.outlook.nodes {
+        Some(nodes) => format!("{state}, {nodes} nodes"),
+        None => state,
     }
 }
 
@@ -216,6 +236,7 @@ fn as_json(prediction: &Prediction) -> Value {
         "observed": by_target(&outlook.observed),
         "estimate": by_target(&outlook.estimate),
         "forecasts": forecasts.collect::<Vec<_>>(),
+        "nodes": outlook.nodes,
         "capacity": outlook.capacity,
         "demand": outlook.demand,
         "unexplained_cpu": outlook.unexplained_cpu,

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::files::{check_outputs, replace};
@@ -54,6 +54,14 @@ pub fn run(args: Args) -> Result<()> {
             "the CPU looks like a percentage, but an agent measures cores: convert the column before giving this model to one"
         );
     }
+    let longest = inputs.iter().map(|input| input.windows.len()).max();
+    let farthest = longest.unwrap_or(0) / 2;
+    if let Some(horizon) = args.horizons.iter().find(|&&h| h as usize > farthest) {
+        bail!(
+            "horizon {horizon} is too far for {name}, which can teach {farthest}; horizons count windows of {} s",
+            inputs[0].window_seconds
+        );
+    }
     let options = TrainOptions {
         horizons: args.horizons,
         ..args.training.options()
@@ -64,13 +72,6 @@ pub fn run(args: Args) -> Result<()> {
     let histories: Vec<_> = histories.collect();
     let model = train(&histories, &options, &output::progress("training"));
     let model = model.with_context(|| format!("cannot train on {name}"))?;
-    for horizon in options
-        .horizons
-        .iter()
-        .filter(|&horizon| *horizon > 0 && !model.horizons().contains(horizon))
-    {
-        tracing::warn!("horizon {horizon} is left out: it is over half as long as the input");
-    }
 
     let report = TrainReport {
         model: &model,

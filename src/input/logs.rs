@@ -1,18 +1,19 @@
 //! Finished logs: plain, compressed or standard input, and rotated sets in any order.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::sequence::{check_length, filled};
 use crate::logs::{Cursor, Format, Parser, Request, Visitor};
 use crate::pipeline::{Clock, NOTHING_PARSED, Pipeline, PipelineSettings, Totals};
 use crate::templates::{self, Templater};
 use crate::types::{Flow, MAX_RECORD_BYTES, Template, Timestamp, Window};
-use crate::windows;
 
 /// Small enough to stay in the CPU's cache between the read and the parser.
 const BLOCK_BYTES: usize = 64 * 1024;
@@ -20,27 +21,88 @@ const BLOCK_BYTES: usize = 64 * 1024;
 const HEAD_BYTES: u64 = 16 * 1024;
 /// The memory that unpacking xz may take: twice what `xz -9` needs.
 const MAX_XZ_KIB: u32 = 128 << 10;
-/// About 1.5 GB of windows.
-const MAX_WINDOWS: usize = 10_000_000;
 
+/// What finished logs held.
 pub struct Recording {
-    /// Sorted, each start once. A short silence is there as quiet windows, and a long one is missing.
+    /// Those that had lines: sorted, each start once. `sequence` fills the silences between them.
     pub windows: Vec<Window>,
     pub totals: Totals,
     pub format: Format,
 }
 
-/// Reads logs into windows, with routes merged as training would merge them.
+/// How much of each window is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// A count for each template, with routes merged as training would merge them.
+    Templates,
+    /// One count for all, which takes far less memory.
+    Totals,
+}
+
+impl Recording {
+    /// From the second of the first line to the end of that of the last, whatever range was kept.
+    pub fn logged(&self) -> Range<Timestamp> {
+        let second = |time: Option<Timestamp>| time.unwrap_or_default().floor(1);
+        second(self.totals.first)..second(self.totals.last).plus_seconds(1)
+    }
+
+    /// From the first window's start to the last one's end.
+    pub fn span(&self) -> Range<Timestamp> {
+        let ends = self.windows.first().zip(self.windows.last());
+        ends.map_or(self.logged(), |(first, last)| first.start..last.end())
+    }
+
+    /// With its quiet windows. The logs begin and end inside the outermost ones, which would read
+    /// as a dip, so those count only their logged seconds, or are unknown if these are few.
+    pub fn into_whole_windows(self) -> Result<Vec<Window>> {
+        let logged = self.logged();
+        let mut windows = filled(self.windows)?;
+        for window in &mut windows {
+            let (start, end) = (window.start.max(logged.start), window.end().min(logged.end));
+            let seconds = end.seconds_since(start) as u32;
+            window.logged_seconds = if seconds * 2 >= window.seconds {
+                seconds
+            } else {
+                0
+            };
+        }
+        Ok(windows)
+    }
+}
+
+/// Reads logs into the windows that start in a range.
 pub fn read_logs(
     paths: &[PathBuf],
     settings: &PipelineSettings,
+    range: Range<Timestamp>,
+    detail: Detail,
     progress: &dyn Fn(f64),
 ) -> Result<Recording> {
-    let mut windows = Vec::new();
-    let (totals, format) = count_logs(paths, settings, progress, &mut |window| {
-        windows.push(window)
-    })?;
-    let counts: Vec<_> = template_counts(&windows).into_iter().collect();
+    let (mut windows, mut is_within_limit) = (BTreeMap::new(), Ok(()));
+    let mut keep = |window: Window| {
+        if range.contains(&window.start) && is_within_limit.is_ok() {
+            match detail {
+                Detail::Templates => window.roll_into(&mut windows, window.seconds),
+                Detail::Totals => window.totals().roll_into(&mut windows, window.seconds),
+            }
+            is_within_limit = check_length(windows.len());
+        }
+    };
+    let (totals, format) = count_logs(paths, settings, progress, &mut keep)?;
+    is_within_limit?;
+    let mut windows: Vec<_> = windows.into_values().collect();
+    if detail == Detail::Templates {
+        merge_routes(&mut windows);
+    }
+    Ok(Recording {
+        windows,
+        totals,
+        format,
+    })
+}
+
+fn merge_routes(windows: &mut [Window]) {
+    let counts: Vec<_> = template_counts(windows).into_iter().collect();
     let merged = templates::generalise(&counts);
     for window in windows.iter_mut().filter(|_| !merged.is_empty()) {
         for count in &mut window.templates {
@@ -50,16 +112,6 @@ pub fn read_logs(
         }
         window.sort_templates();
     }
-    let windows: Vec<_> = in_sequence(windows).take(MAX_WINDOWS + 1).collect();
-    ensure!(
-        windows.len() <= MAX_WINDOWS,
-        "the logs span more than {MAX_WINDOWS} windows: choose wider ones, such as --window 60"
-    );
-    Ok(Recording {
-        windows,
-        totals,
-        format,
-    })
 }
 
 fn template_counts(windows: &[Window]) -> HashMap<Template, u64> {
@@ -68,28 +120,6 @@ fn template_counts(windows: &[Window]) -> HashMap<Template, u64> {
         *counts.entry(count.template.clone()).or_default() += count.total();
     }
     counts
-}
-
-/// Sorts windows, adds up those with one start, and fills short gaps with quiet ones.
-pub fn in_sequence(mut windows: Vec<Window>) -> impl Iterator<Item = Window> {
-    windows.sort_unstable_by_key(|window| window.start);
-    let mut windows = windows.into_iter().peekable();
-    let mut next: Option<Timestamp> = None;
-    std::iter::from_fn(move || {
-        let coming = windows.peek()?;
-        let longest_gap = windows::longest_quiet_seconds(coming.seconds);
-        let gap = coming.start.plus_seconds(-longest_gap)..coming.start;
-        let mut window = match next.filter(|next| gap.contains(next)) {
-            Some(start) => windows::quiet_window(start, coming),
-            None => windows.next()?,
-        };
-        while let Some(more) = windows.next_if(|more| more.start == window.start) {
-            window.merge(&more);
-        }
-        window.logged_seconds = window.seconds;
-        next = Some(window.end());
-        Some(window)
-    })
 }
 
 /// Hands on each window and amendment that has lines, as it would leave the node. Memory stays flat.

@@ -1,6 +1,5 @@
 //! Reading an aggregator's history.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -14,10 +13,15 @@ use super::proto::history_client::HistoryClient;
 use crate::publish::Filter;
 use crate::store::batch::MAX_UNPACKED_BYTES;
 use crate::store::block::Block;
+use crate::store::choice::NodeChoice;
 use crate::store::timeline::Timeline;
 use crate::store::{Resolution, Series, SeriesName};
 use crate::types::{Timestamp, Window};
 
+/// Minutes are read in place of windows if they reach back further by this much.
+const EXPIRED_SECONDS: f64 = 3600.0;
+
+/// A connection to an aggregator's `History` service.
 pub struct RemoteHistory(HistoryClient<Channel>);
 
 impl RemoteHistory {
@@ -86,66 +90,115 @@ impl RemoteHistory {
             .map_err(status_error)?;
         Ok(Timeline::new(blocks, resolution, range))
     }
+
+    /// A series' own windows, in order. Damaged blocks are left out, with a warning.
+    pub async fn windows(
+        &mut self,
+        series: &SeriesName,
+        resolution: Resolution,
+        range: Range<Timestamp>,
+    ) -> Result<impl Iterator<Item = Window> + use<>> {
+        let (node, batches) = (
+            series.node.clone(),
+            self.read(series, resolution, range).await?,
+        );
+        let warn =
+            move |error: &_| tracing::warn!("windows of node {node:?} are left out: {error}");
+        let sound = batches.filter_map(move |batch| batch.inspect_err(&warn).ok());
+        Ok(sound.flat_map(|batch| batch.windows))
+    }
 }
 
-/// Which of a group's series to read. A whole fleet's would not fit in memory.
+/// Which of a group's history to read. A whole fleet's would not fit in memory.
 pub struct Selection<'a> {
     /// It need not be named if it is the only one.
     pub group: Option<&'a str>,
     pub node: Option<&'a str>,
     pub most_series: usize,
-    /// How much of each series' end.
+    /// Either end may be open, as `Timestamp::MIN` or `Timestamp::MAX`.
+    pub range: Range<Timestamp>,
+    /// How much is taken before the end, if the start is open.
     pub seconds: u32,
+    pub resolution: Resolution,
 }
 
-/// Series that are still growing come first, and among them the longest. All have one width of window.
+impl Selection<'_> {
+    /// The series of the group and node, sorted by node. Never empty.
+    pub(super) async fn series(&self, history: &mut RemoteHistory) -> Result<Vec<Series>> {
+        let mut all = history.series(Filter::default()).await?;
+        // A node that has one group settles the choice.
+        let is_on_node = |series: &Series| Some(series.name.node.as_str()) == self.node;
+        let narrows = self.group.is_none() && all.iter().any(is_on_node);
+        let candidates = all.iter().filter(|series| !narrows || is_on_node(series));
+        let groups = candidates.map(|series| series.name.group.as_str());
+        let group = choose_group(groups, self.group)?.to_owned();
+        all.retain(|series| {
+            series.name.group == group && (self.node.is_none() || is_on_node(series))
+        });
+        let node = self.node.unwrap_or_default();
+        ensure!(!all.is_empty(), "group {group:?} has no node {node:?}");
+        Ok(all)
+    }
+
+    /// The stretch that is wanted of these series, which ends no later than the last of them.
+    pub(super) fn range_of(&self, series: &[Series]) -> Range<Timestamp> {
+        let ends = series.iter().map(|series| series.latest(0).end);
+        let end = self.range.end.min(ends.max().unwrap_or_default());
+        match self.range.start {
+            Timestamp::MIN => end.plus_seconds(-i64::from(self.seconds))..end,
+            start => start..end,
+        }
+    }
+}
+
+/// The windows of the best few nodes that served in that time. All have one width.
 pub async fn read_group(
     remote: &Remote,
     wanted: Selection<'_>,
 ) -> Result<Vec<(SeriesName, Vec<Window>)>> {
     let mut history = RemoteHistory::connect(remote).await?;
-    let all = history.series(Filter::default()).await?;
-    // A node that has one group settles the choice.
-    let is_on_node = |series: &&Series| Some(series.name.node.as_str()) == wanted.node;
-    let narrows = wanted.group.is_none() && all.iter().any(|series| is_on_node(&series));
-    let candidates = all.iter().filter(|series| !narrows || is_on_node(series));
-    let group = choose_group(
-        candidates.map(|series| series.name.group.as_str()),
-        wanted.group,
-    )?;
-    let is_wanted = |SeriesName {
-                         group: own, node, ..
-                     }: &SeriesName| {
-        own == group && wanted.node.is_none_or(|wanted| wanted == node)
+    let all = wanted.series(&mut history).await?;
+    let (group, start) = (all[0].name.group.clone(), wanted.range_of(&all).start);
+    let choice = NodeChoice {
+        enough_windows: u32::MAX,
+        window_seconds: None,
+        seed: None,
     };
-    let mut chosen: Vec<_> = all
-        .iter()
-        .filter(|series| is_wanted(&series.name))
-        .collect();
-    let Some(newest) = chosen.iter().map(|series| series.newest).max() else {
-        bail!(
-            "group {group:?} has no node {:?}",
-            wanted.node.unwrap_or_default()
+    let mut read: Vec<(SeriesName, Vec<Window>)> = Vec::new();
+    for series in choice.rank(all, |series| series.newest >= start) {
+        let (name, range) = (&series.name, wanted.range_of(std::slice::from_ref(&series)));
+        let mut windows = Vec::from_iter(
+            history
+                .windows(name, wanted.resolution, range.clone())
+                .await?,
         );
-    };
-    let is_current = |series: &Series| newest.seconds_since(series.newest) < wanted.seconds.into();
-    chosen.sort_by_key(|series| Reverse((is_current(series), series.logged_seconds)));
-    let width = chosen[0].window_seconds;
-    chosen.retain(|series| series.window_seconds == width);
-    let mut read = Vec::new();
-    for series in chosen.into_iter().take(wanted.most_series) {
-        let range = series.latest(wanted.seconds);
-        let timeline = history
-            .read(&series.name, Resolution::Windows, range)
-            .await?;
-        let mut windows = timeline.into_windows()?;
-        windows.retain(|window| window.seconds == width);
-        read.push((series.name.clone(), windows));
+        // Single windows expire sooner than minutes.
+        let first = windows
+            .first()
+            .map_or(Timestamp::MAX, |window| window.start);
+        let is_earlier = |time: Timestamp| first.seconds_since(time) > EXPIRED_SECONDS;
+        if wanted.range != (Timestamp::MIN..Timestamp::MAX) && is_earlier(range.start) {
+            let minutes = Vec::from_iter(history.windows(name, Resolution::Minutes, range).await?);
+            if minutes
+                .first()
+                .is_some_and(|minute| is_earlier(minute.start))
+            {
+                windows = minutes;
+            }
+        }
+        let like = read.first().map_or(&windows, |(_, windows)| windows).last();
+        let width = like.map(|window| window.seconds);
+        windows.retain(|window| Some(window.seconds) == width);
+        if !windows.is_empty() {
+            read.push((series.name, windows));
+        }
+        if read.len() == wanted.most_series {
+            break;
+        }
     }
-    read.retain(|(_, windows)| !windows.is_empty());
     ensure!(
         !read.is_empty(),
-        "the windows of group {group:?} have expired"
+        "group {group:?} has no windows in that time, or they have expired"
     );
     Ok(read)
 }

@@ -5,6 +5,7 @@ pub mod access;
 mod address;
 pub mod authority;
 pub mod bounds;
+pub mod busiest;
 pub mod client;
 pub mod connection;
 mod connector;

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod block;
+pub mod choice;
 mod expiry;
 #[cfg(feature = "nats")]
 pub mod jetstream;

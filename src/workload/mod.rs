@@ -21,7 +21,9 @@ mod tokens;
 mod trace;
 
 pub mod fidelity;
+pub mod growth;
 pub mod pattern;
+pub mod sizing;
 pub mod whatif;
 
 pub use collector::{Collector, MOST_EVENTS, Writer};

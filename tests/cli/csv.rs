@@ -5,7 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{failure, repository, stdout, tailcast};
+use crate::support::fleet::Site;
+use crate::support::{failure, json, repository, stdout, tailcast};
 
 const START: i64 = 1_768_471_200;
 const ROWS: i64 = 60;
@@ -179,4 +180,107 @@ fn a_file_that_cannot_be_read_is_named_with_the_cause() {
         )
         .contains("the metrics run from")
     );
+}
+
+#[test]
+fn since_and_until_cut_a_series_and_a_log() {
+    let site = Site::new("");
+    let plain = table("t,cpu\n", 60, |time, value| format!("{time},{value}\n"));
+    fs::write(site.path("cpu.csv"), plain).unwrap();
+    let line = |second| (jiff::Timestamp::from_second(START + second).unwrap(), 1);
+    site.log("web", (0..ROWS * 60).step_by(20).map(line));
+    let backtest = |input: &str, range: &str| {
+        site.run(&format!(
+            "backtest --online --json --split 0.5 --window 60 {input} {range}"
+        ))
+    };
+    for input in [
+        "--series cpu.csv",
+        "--log web.log",
+        "--log web.log --metrics cpu.csv",
+    ] {
+        // From 10:10 to 10:30 UTC.
+        let range = format!(
+            "--since 2026-01-15T11:10 --timezone +01:00 --until {}",
+            START + 1800
+        );
+        let report = json(&mut backtest(input, &range));
+        assert_eq!(
+            (&report["test_windows"], &report["test_start"]),
+            (&10.into(), &(START + 1200).into())
+        );
+        let message = failure(&mut backtest(input, "--since 1h"), 1);
+        assert!(
+            message.contains("runs from 2026-01-15T10:00:00Z"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn an_export_in_local_time_is_refused_until_its_zone_is_given() {
+    let (site, mut rng) = (Site::new(""), fastrand::Rng::with_seed(1));
+    let mut text = String::from("Time,CPU %\n");
+    for minute in 0..300 {
+        let (time, requests) = (
+            jiff::Timestamp::from_second(START + minute * 60).unwrap(),
+            rng.usize(1..9),
+        );
+        site.log("web", vec![(time, 1); requests]);
+        let local = time + jiff::SignedDuration::from_hours(2);
+        text += &format!("{},{}\n", local.strftime("%Y-%m-%d %H:%M:%S"), 5 * requests);
+    }
+    fs::write(site.path("cpu.csv"), text).unwrap();
+    let whatif = "whatif --log web.log --metrics cpu.csv --effort 0.001 --scale 2";
+
+    let message = failure(&mut site.run(whatif), 1);
+    assert!(message.contains("give --timezone +02:00"), "{message}");
+
+    let answer = json(&mut site.run(&format!("{whatif} --timezone +02:00 --json")));
+    let growth = answer["cpu"]["p50"].as_f64().unwrap() / answer["today"]["cpu"].as_f64().unwrap();
+    assert!((growth - 2.0).abs() < 0.05, "{answer}");
+    let text = stdout(&mut site.run(&format!("{whatif} --timezone +02:00")));
+    assert!(
+        text.contains("CPU demand, %") && !text.contains("core"),
+        "{text}"
+    );
+}
+
+#[test]
+fn small_files_that_span_or_unpack_to_much_are_read_or_refused_in_a_gigabyte() {
+    let site = Site::new("");
+    let commas = zstd::encode_all(&vec![b','; 1 << 20][..], 0).unwrap();
+    fs::write(site.path("commas.csv.zst"), commas.repeat(470)).unwrap();
+    let line = |hour: i64| {
+        (
+            jiff::Timestamp::from_second(START + hour * 3599).unwrap(),
+            1,
+        )
+    };
+    site.log("sparse", (0..15_000).map(line));
+    let row = |pair: i64| format!("{},1\n{},2\n", START + pair * 120, START + pair * 120 + 1);
+    fs::write(
+        site.path("sparse.csv"),
+        String::from_iter((0..100_000).map(row)),
+    )
+    .unwrap();
+    let capped = |arguments: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-c", "ulimit -d 1000000 && exec \"$@\"", "sh"]);
+        command
+            .arg(tailcast().get_program())
+            .args(arguments.split(' '));
+        command.current_dir(site.path(""));
+        command
+    };
+    for (input, cause) in [
+        ("--series commas.csv.zst", "line 1: a row may hold"),
+        ("--log sparse.log --window 1", "--window"),
+        ("--series sparse.csv", "--window"),
+    ] {
+        let message = failure(&mut capped(&format!("backtest --online {input}")), 1);
+        assert!(message.contains(cause), "{input}: {message}");
+    }
+    let answer = json(&mut capped("forecast --log sparse.log --json"));
+    assert_eq!(answer["peak"]["target"], "requests");
 }

@@ -1,8 +1,9 @@
 //! `--history` as the input of the commands that learn from the past.
 
 use jiff::{SignedDuration, Timestamp};
+use tailcast::types::{self, Cpu, Template, TemplateCount, Window};
 
-use crate::support::fleet::{GROUP, Site};
+use crate::support::fleet::{GROUP, Site, Uploader, seal};
 use crate::support::{Process, eventually, failure, json, stdout};
 
 #[test]
@@ -54,4 +55,86 @@ fn a_fleet_is_trained_backtested_and_scaled_from_its_history() {
         let message = failure(&mut learn(&format!("whatif {flags}")), status);
         assert!(message.contains(cause), "{flags}: {message}");
     }
+}
+
+/// Three nodes of 4 cores. A request costs 10 ms, and each node's 25 a second rise to 100 for two
+/// hours of the day before last.
+async fn three_nodes(site: &Site, start: i64) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for node in ["web-1", "web-2", "web-3"] {
+        let minute = |minute: i64| {
+            let rate = if (600..720).contains(&minute) {
+                100
+            } else {
+                25
+            };
+            let served = rng.u32(57 * rate..63 * rate);
+            Window {
+                logged_seconds: 60,
+                templates: vec![TemplateCount {
+                    template: Template::new("GET /"),
+                    served,
+                    rejected: 0,
+                }],
+                cpu: Some(Cpu::new(0.1 + served as f32 * 0.01 / 60.0, 4.0, 60)),
+                ..Window::unknown(types::Timestamp::from_seconds(start + minute * 60), 60)
+            }
+        };
+        let mut uploader = Uploader::connect(&site.remote(None), node).await;
+        for windows in Vec::from_iter((0..3 * 1440).map(minute)).chunks(720) {
+            uploader.store(seal(windows.into())).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn whatif_sizes_the_whole_group_at_its_busiest() {
+    let site = Site::new("");
+    let _aggregator = site.start("");
+    let start = Timestamp::now().as_second() / 3600 * 3600 - 3 * 86_400;
+    three_nodes(&site, start).await;
+    let whatif = |flags: &str| {
+        let command = format!(
+            "whatif --history {} --scale 4 --effort 0.001 --json",
+            site.address
+        );
+        json(&mut site.run(&format!("{command} {flags}")))
+    };
+    let number = |answer: &serde_json::Value, path| answer.pointer(path).unwrap().as_f64().unwrap();
+
+    // 12 cores of work, on nodes that may each take 2.8 less their idle 0.1.
+    let group = whatif("");
+    assert_eq!(group["capacity"]["nodes_needed"]["busy"], 5, "{group}");
+    for (path, expected) in [
+        ("/question/nodes", 3.0),
+        ("/today/requests_per_second", 300.0),
+        ("/cpu/p50", 12.3),
+        ("/capacity/cores_per_node", 4.0),
+        ("/capacity/idle_cores_per_node", 0.1),
+        ("/capacity/utilisation/mean", 1.025),
+    ] {
+        assert!(
+            (number(&group, path) / expected - 1.0).abs() < 0.03,
+            "{path}: {group}"
+        );
+    }
+    assert!((600..=660).contains(&((number(&group, "/group/from") as i64 - start) / 60)));
+    let six = whatif("--nodes 6");
+    assert_eq!(six["capacity"]["nodes_needed"]["busy"], 5);
+    assert!((number(&six, "/capacity/utilisation/mean") - 0.525).abs() < 0.02);
+
+    assert_eq!(whatif("--since 2d")["capacity"]["nodes_needed"]["busy"], 2);
+    assert_eq!(
+        whatif("--node web-1")["capacity"]["nodes_needed"]["busy"],
+        1
+    );
+    let (since, until) = (start + 600 * 60, start + 720 * 60);
+    let then = whatif(&format!("--node web-1 --since {since} --until {until}"));
+    assert_eq!(
+        (
+            &then["today"]["seconds"],
+            &then["capacity"]["nodes_needed"]["busy"]
+        ),
+        (&7200.into(), &2.into())
+    );
 }

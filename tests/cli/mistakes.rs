@@ -200,8 +200,26 @@ fn check_finds_a_certificate_that_the_aggregator_would_refuse() {
         let output = check(flags).output().unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
         assert!(
-            !output.status.success() && report.contains("needs that node's agent certificate"),
+            !output.status.success() && report.contains("tailcast certs agent"),
             "{report}"
         );
+    }
+}
+
+#[test]
+fn a_horizon_that_does_not_exist_is_an_error() {
+    let site = site();
+    for (command, status, cause) in [
+        ("watch unix:none.sock --horizon 16h", 2, "tailcast forecast"),
+        ("demo --horizon 7", 2, "only 1 s, 5 s, 15 s, 1 min"),
+        (
+            "train --series cpu.csv --horizons 1,61 --out model",
+            1,
+            "horizon 61",
+        ),
+        ("backtest --series cpu.csv --horizons 1,61", 1, "horizon 61"),
+    ] {
+        let message = failure(&mut site.run(command), status);
+        assert!(message.contains(cause), "{command}: {message}");
     }
 }

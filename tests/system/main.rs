@@ -16,6 +16,7 @@ mod following;
 mod integrations;
 #[cfg(feature = "nats")]
 mod nats;
+mod prometheus;
 mod units;
 mod warm_start;
 mod workload;

@@ -4,7 +4,6 @@ mod child;
 
 pub use child::run_child;
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -17,6 +16,7 @@ use super::Fleet;
 use super::groups::record::{Group, Job};
 use super::groups::{self, amend};
 use crate::daemon;
+use crate::store::choice::NodeChoice;
 use crate::store::{Resolution, Series};
 use child::{NodeInput, Task, TrainingResult};
 
@@ -115,12 +115,14 @@ async fn train_and_store(fleet: &Fleet, order: &TrainingJob) -> Result<TrainingR
 async fn gather(fleet: &Fleet, order: &TrainingJob) -> Result<Vec<NodeInput>> {
     let config = &fleet.config.training;
     let mut nodes = Vec::new();
-    for series in choose(
-        fleet.store.series(Some(&order.group)).await?,
-        order,
-        config.windows,
-        config.nodes.get(),
-    ) {
+    let choice = NodeChoice {
+        enough_windows: config.windows,
+        window_seconds: order.window_seconds,
+        seed: Some(order.job.id),
+    };
+    let is_live = |series: &Series| order.live_nodes.contains(&series.name.node);
+    let ranked = choice.rank(fleet.store.series(Some(&order.group)).await?, is_live);
+    for series in ranked.into_iter().take(config.nodes.get() as usize) {
         let mut range = series.latest(config.windows.saturating_mul(series.window_seconds));
         range.start = order
             .job
@@ -137,26 +139,6 @@ async fn gather(fleet: &Fleet, order: &TrainingJob) -> Result<Vec<NodeInput>> {
     }
     ensure!(!nodes.is_empty(), "the group has no history");
     Ok(nodes)
-}
-
-/// Live nodes if there are any, those with the most history first, and otherwise at random.
-fn choose(mut all: Vec<Series>, order: &TrainingJob, windows: u32, count: u32) -> Vec<Series> {
-    let is_live = |series: &Series| order.live_nodes.contains(&series.name.node);
-    if all.iter().any(is_live) {
-        all.retain(is_live);
-    }
-    fastrand::Rng::with_seed(order.job.id).shuffle(&mut all);
-    // Nodes with about as much history as each other have the same chance.
-    let history = |series: &Series| {
-        (series.logged_seconds / u64::from(series.window_seconds.max(1))).clamp(1, windows.into())
-    };
-    all.sort_by_key(|series| Reverse(history(series).ilog2()));
-    let window_seconds = order
-        .window_seconds
-        .or(all.first().map(|series| series.window_seconds));
-    all.retain(|series| Some(series.window_seconds) == window_seconds);
-    all.truncate(count as usize);
-    all
 }
 
 async fn train_in_child(task: Task) -> Result<TrainingResult> {

@@ -1,13 +1,17 @@
 //! One column of numbers over time, from a CSV file as people and tools save it.
 
+mod column;
 mod layout;
 mod number;
-mod series;
+mod read;
+mod records;
+mod repeats;
 mod table;
 mod time;
 
-pub use layout::CsvLayout;
-pub use series::{CsvSeries, infer_capacity, typical_step};
+pub use super::series::{infer_capacity, typical_step};
+pub use layout::{CsvLayout, RowFilter};
+pub use read::{CsvOptions, read};
 
 #[cfg(test)]
 mod tests;

@@ -1,16 +1,18 @@
-//! Finds the table in a CSV file, and its columns of times and values.
+//! Finds the table in a CSV file, and its column of times.
 
-use anyhow::{Result, bail};
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
 
 use super::number::{is_gap, is_number};
+use super::records::{MAX_ROW_BYTES, filled_width, records};
 use super::time::{TimeStyle, is_date, is_recent_unix_time};
 
 /// On a tie the first wins, since a comma may also be a decimal mark.
 const SEPARATORS: [u8; 4] = [b';', b'\t', b'|', b','];
 /// The rows that are examined to find the table.
 const SAMPLE_ROWS: usize = 200;
-const TIME_WORDS: [&str; 10] = [
+/// The rows of InfluxDB's export that describe its columns.
+const ANNOTATIONS: [&str; 3] = ["#group", "#datatype", "#default"];
+const TIME_WORDS: [&str; 11] = [
     "timestamp",
     "time",
     "datetime",
@@ -21,6 +23,7 @@ const TIME_WORDS: [&str; 10] = [
     "unixtime",
     "ds",
     "seconds",
+    "day",
 ];
 
 #[derive(Clone, Debug)]
@@ -50,6 +53,7 @@ impl TimeColumn {
 
 impl CsvHead {
     pub fn find(text: &str) -> Option<Self> {
+        let text = &text[..text.floor_char_boundary(2 * MAX_ROW_BYTES as usize)];
         let tables = SEPARATORS
             .iter()
             .rev()
@@ -58,7 +62,9 @@ impl CsvHead {
     }
 
     fn under(separator: u8, text: &str) -> Option<Self> {
-        let filled = records(text, separator).filter(|row| filled_width(row) > 0);
+        let is_filled =
+            |row: &StringRecord| filled_width(row) > 0 && !ANNOTATIONS.contains(&&row[0]);
+        let filled = records(text, separator).filter(is_filled);
         let mut above: Vec<_> = filled.take(SAMPLE_ROWS).collect();
         let rows = above.split_off(first_data_row(&above)?);
         let header = choose_header(&above, &rows[0]);
@@ -90,7 +96,7 @@ impl CsvHead {
             .filter(|cell| !is_gap(cell))
     }
 
-    fn is_mostly(&self, index: usize, test: fn(&str) -> bool) -> bool {
+    pub fn is_mostly(&self, index: usize, test: fn(&str) -> bool) -> bool {
         let passed = self.cells(index).filter(|cell| test(cell)).count();
         passed > 0 && passed * 2 >= self.cells(index).count()
     }
@@ -106,7 +112,13 @@ impl CsvHead {
             );
             TIME_WORDS.contains(&name.as_str()) || name.starts_with("timestamp")
         };
-        let index = (columns().find(|&index| self.is_mostly(index, is_date)))
+        let dated: Vec<usize> = columns()
+            .filter(|&index| self.is_mostly(index, is_date))
+            .collect();
+        // An export may repeat the start and end of its range in every row.
+        let varies = |&index: &usize| self.cells(index).min() != self.cells(index).max();
+        let index = (dated.iter().copied().find(varies))
+            .or(dated.first().copied())
             .or_else(|| columns().find(is_named))
             .or_else(|| {
                 columns().find(|&index| {
@@ -120,47 +132,6 @@ impl CsvHead {
             clock: columns().find(|&other| lacks_clock && self.is_mostly(other, is_clock)),
             style: TimeStyle::DayFirst,
         })
-    }
-
-    pub fn value_column(&self, time: Option<&TimeColumn>, wanted: Option<&str>) -> Result<usize> {
-        let others =
-            (0..self.names.len()).filter(|&index| time.is_none_or(|time| time.index != index));
-        let others: Vec<usize> = others.collect();
-        let only = |test: &dyn Fn(usize, &str) -> bool| {
-            let mut found = others
-                .iter()
-                .filter(|&&index| test(index, &self.names[index]));
-            found.next().copied().filter(|_| found.next().is_none())
-        };
-        let named = |wanted: &str| {
-            only(&|_, name| name == wanted)
-                .or_else(|| only(&|_, name| name.eq_ignore_ascii_case(wanted.trim())))
-                .or_else(|| only(&|_, name| simplified(name) == simplified(wanted)))
-        };
-        let is_numeric = |index| self.is_mostly(index, is_number);
-        let is_cpu = |index, name: &str| is_numeric(index) && simplified(name).contains("cpu");
-        let found = match wanted {
-            Some(wanted) => named(wanted),
-            None => named("cpu")
-                .or_else(|| only(&|index, _| is_numeric(index)))
-                .or_else(|| only(&|index, name| is_cpu(index, name) && is_percent(name)))
-                .or_else(|| only(&is_cpu))
-                .or_else(|| named("value")),
-        };
-        let names: Vec<_> = others
-            .iter()
-            .take(40)
-            .map(|&index| quoted(&self.names[index]))
-            .collect();
-        let names = names.join(", ");
-        match (found, wanted) {
-            (Some(index), _) => Ok(index),
-            _ if others.is_empty() => bail!("it has times but no column of values"),
-            (None, Some(wanted)) => {
-                bail!("it has no single column {wanted:?}; its columns are {names}")
-            }
-            (None, None) => bail!("choose one of its columns with --column: {names}"),
-        }
     }
 }
 
@@ -205,45 +176,23 @@ fn choose_header<'a>(above: &'a [StringRecord], data: &StringRecord) -> Option<&
     rows.max_by_key(|row| (filled(row).min(filled_width(data)), names_time(row)))
 }
 
-pub fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
-    let mut builder = ReaderBuilder::new();
-    builder
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All);
-    builder
-        .from_reader(text.as_bytes())
-        .into_records()
-        .map_while(Result::ok)
-}
-
 fn is_datum(cell: &str) -> bool {
     is_number(cell) || is_date(cell)
 }
 
-pub fn is_percent(name: &str) -> bool {
-    let name = name.to_lowercase();
-    ["%", "percent", "pct"]
-        .iter()
-        .any(|word| name.contains(word))
-}
-
-/// The number of cells, without empty ones at the end.
-pub fn filled_width(record: &StringRecord) -> usize {
-    record.len()
-        - record
-            .iter()
-            .rev()
-            .take_while(|cell| cell.is_empty())
-            .count()
-}
-
-fn simplified(name: &str) -> String {
+/// A name in lower case, without its punctuation.
+pub fn simplified(name: &str) -> String {
     name.chars()
         .filter(|c| c.is_alphanumeric())
         .flat_map(char::to_lowercase)
         .collect()
+}
+
+/// One word for a shell, since advice gets pasted into one.
+pub fn shell_word(text: &str) -> String {
+    let shown: String = text.chars().take(120).collect();
+    let shown = shown.replace(char::is_control, "?").replace('\'', r"'\''");
+    format!("'{shown}'")
 }
 
 pub fn quoted(cell: &str) -> String {

@@ -1,4 +1,5 @@
-//! Times as tools and spreadsheets write them. A time without a zone is UTC.
+//! Times as tools and spreadsheets write them. A time without a zone is read as UTC,
+//! and marked as local.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
@@ -10,6 +11,8 @@ use crate::types::Timestamp;
 const SPREADSHEET_EPOCH_DAYS: f64 = 25_569.0;
 /// The spreadsheet serial numbers of the years 1982 to 2064.
 const SPREADSHEET_DAYS: std::ops::Range<f64> = 30_000.0..60_000.0;
+/// Those of 2009 to 2036, where whole numbers are as likely to be days as seconds.
+const RECENT_SPREADSHEET_DAYS: std::ops::Range<f64> = 40_000.0..50_000.0;
 const DATES: [&str; 8] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -32,16 +35,29 @@ pub enum TimeStyle {
 }
 
 impl TimeStyle {
-    /// The style that a column shows. Fails with a cell such as `01/02/2026` if nothing settles it.
-    pub fn of<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Result<Self, &'a str> {
+    /// The style that a column of this name shows. Fails with a cell that could mean two times.
+    pub fn of<'a>(
+        name: &str,
+        cells: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<Self, String> {
         let numbers: Vec<f64> = cells.clone().take(9).filter_map(number).collect();
-        let is_serial =
-            |pair: &[f64]| SPREADSHEET_DAYS.contains(&pair[0]) && (pair[1] - pair[0]).abs() < 0.5;
-        if numbers.iter().any(|days| days.fract() != 0.0)
-            && numbers.len() > 1
-            && numbers.windows(2).all(is_serial)
-        {
-            return Ok(Self::Spreadsheet);
+        if numbers.len() > 1 && numbers.iter().all(|days| SPREADSHEET_DAYS.contains(days)) {
+            let name = name.to_lowercase();
+            let steps = || numbers.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+            let has_clock = numbers.iter().any(|days| days.fract() != 0.0);
+            if name.contains("dat") || name == "day" || has_clock && steps().all(|days| days < 0.5)
+            {
+                return Ok(Self::Spreadsheet);
+            }
+            if RECENT_SPREADSHEET_DAYS.contains(&numbers[0])
+                && name != "seconds"
+                && steps().all(|days| [0.5, 1.0, 7.0].contains(&days))
+            {
+                return Err(format!(
+                    "the time {} could be a spreadsheet's date or a number of seconds; name its column `date` or `seconds`",
+                    numbers[0]
+                ));
+            }
         }
         let differs = |cell: &&str| {
             cell.contains('/') && Self::DayFirst.parse(cell) != Self::MonthFirst.parse(cell)
@@ -61,32 +77,39 @@ impl TimeStyle {
         match fault(Self::DayFirst).cmp(&fault(Self::MonthFirst)) {
             std::cmp::Ordering::Less => Ok(Self::DayFirst),
             std::cmp::Ordering::Greater => Ok(Self::MonthFirst),
-            std::cmp::Ordering::Equal => Err(doubtful),
-        }
-    }
-
-    pub fn parse(self, cell: &str) -> Option<Timestamp> {
-        match number(cell) {
-            Some(days) if self == Self::Spreadsheet => Some(Timestamp::from_seconds(
-                ((days - SPREADSHEET_EPOCH_DAYS) * 86_400.0).round() as i64,
+            std::cmp::Ordering::Equal => Err(format!(
+                "the date {doubtful:?} could put the day or the month first; save dates as YYYY-MM-DD"
             )),
-            Some(number) => unix_time(number),
-            None => self
-                .calendar_time(cell)
-                .map(|time| Timestamp::from_micros(time.as_microsecond())),
         }
     }
 
-    fn calendar_time(self, cell: &str) -> Option<jiff::Timestamp> {
-        if let Ok(time) = cell.parse() {
-            return Some(time);
+    fn parse(self, cell: &str) -> Option<Timestamp> {
+        self.read(cell).map(|(time, _)| time)
+    }
+
+    /// The time, and whether it is a local one, which names no zone.
+    pub fn read(self, cell: &str) -> Option<(Timestamp, bool)> {
+        match number(cell) {
+            Some(days) if self == Self::Spreadsheet => {
+                let seconds = ((days - SPREADSHEET_EPOCH_DAYS) * 86_400.0).round();
+                Some((Timestamp::from_seconds(seconds as i64), true))
+            }
+            Some(number) => Some((unix_time(number)?, false)),
+            None => {
+                let (time, is_local) = self.calendar_time(cell)?;
+                Some((Timestamp::from_micros(time.as_microsecond()), is_local))
+            }
         }
-        let cell = cell
-            .strip_suffix(" UTC")
-            .or(cell.strip_suffix(" GMT"))
-            .unwrap_or(cell);
+    }
+
+    fn calendar_time(self, cell: &str) -> Option<(jiff::Timestamp, bool)> {
+        if let Ok(time) = cell.parse() {
+            return Some((time, false));
+        }
+        let in_utc = cell.strip_suffix(" UTC").or(cell.strip_suffix(" GMT"));
+        let cell = in_utc.unwrap_or(cell);
         if let Ok(time) = cell.parse::<DateTime>() {
-            return Offset::UTC.to_timestamp(time).ok();
+            return Some((Offset::UTC.to_timestamp(time).ok()?, in_utc.is_none()));
         }
         let slashed = if self == Self::MonthFirst {
             ["%m/%d/%Y", "%m/%d/%y"]
@@ -98,7 +121,10 @@ impl TimeStyle {
             .chain(&DATES)
             .find_map(|format| date_prefix(format, cell))?;
         let (clock, offset) = clock_and_offset(rest.trim_start_matches([' ', ',', 'T']))?;
-        offset.to_timestamp(date.to_datetime(clock)).ok()
+        let time = offset
+            .unwrap_or(Offset::UTC)
+            .to_timestamp(date.to_datetime(clock));
+        Some((time.ok()?, offset.is_none() && in_utc.is_none()))
     }
 }
 
@@ -138,17 +164,20 @@ fn date_prefix<'a>(format: &str, cell: &'a str) -> Option<(Date, &'a str)> {
     Some((date, cell.get(length..)?))
 }
 
-fn clock_and_offset(text: &str) -> Option<(Time, Offset)> {
+fn clock_and_offset(text: &str) -> Option<(Time, Option<Offset>)> {
     if text.is_empty() {
-        return Some((Time::midnight(), Offset::UTC));
+        return Some((Time::midnight(), None));
     }
     CLOCKS.iter().find_map(|format| {
         let (fields, length) = strtime::BrokenDownTime::parse_prefix(format, text).ok()?;
         let offset = match text.get(length..)?.trim_start() {
-            "" | "Z" => Offset::UTC,
-            zone => ["%z", "%:z"]
-                .iter()
-                .find_map(|format| strtime::parse(format, zone).ok()?.offset())?,
+            "" => None,
+            "Z" => Some(Offset::UTC),
+            zone => Some(
+                ["%z", "%:z"]
+                    .iter()
+                    .find_map(|format| strtime::parse(format, zone).ok()?.offset())?,
+            ),
         };
         Some((fields.to_time().ok()?, offset))
     })
@@ -158,8 +187,8 @@ fn clock_and_offset(text: &str) -> Option<(Time, Offset)> {
 mod tests {
     use super::*;
 
-    fn first(cells: &[&'static str]) -> Result<Option<i64>, &'static str> {
-        let style = TimeStyle::of(cells.iter().copied())?;
+    fn first(cells: &[&'static str]) -> Result<Option<i64>, String> {
+        let style = TimeStyle::of("time", cells.iter().copied())?;
         Ok(style.parse(cells[0]).map(Timestamp::seconds))
     }
 
@@ -201,9 +230,7 @@ mod tests {
             first(&["02/01/2026 23:59", "02/02/2026 00:00"]),
             february_first
         );
-        assert_eq!(
-            first(&["01/02/2026 10:00", "01/02/2026 10:01"]),
-            Err("01/02/2026 10:00")
-        );
+        let doubt = first(&["01/02/2026 10:00", "01/02/2026 10:01"]).unwrap_err();
+        assert!(doubt.contains("01/02/2026 10:00"), "{doubt}");
     }
 }

@@ -1,6 +1,7 @@
 //! The answer of `whatif`, in words for the terminal and as a page.
 
 use maud::{Markup, html};
+use serde::Serialize;
 
 use super::page::{report, section, table, tile};
 use crate::types::{Quantiles, Target};
@@ -16,7 +17,49 @@ pub const FIGURES_HEADER: [&str; 6] = [
     "basis",
 ];
 pub const CAPACITY_HEADER: [&str; 3] = ["capacity", "mean load", "busiest 5%"];
-pub const COSTLIEST_HEADER: [&str; 5] = ["template", "requests/s", "CPU each", "cores", "share"];
+
+/// What the input measures CPU in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CpuUnit {
+    Cores,
+    Percent,
+}
+
+impl CpuUnit {
+    /// The heading of a column.
+    pub fn heading(self) -> &'static str {
+        match self {
+            Self::Cores => "cores",
+            Self::Percent => "CPU %",
+        }
+    }
+
+    /// As in `2.1 cores` or `210%`.
+    pub fn amount(self, value: f64) -> String {
+        match self {
+            Self::Cores => Unit::Plain.format(value) + " cores",
+            Self::Percent => Unit::Plain.format(value) + "%",
+        }
+    }
+
+    fn demand(self) -> &'static str {
+        match self {
+            Self::Cores => "CPU demand, cores",
+            Self::Percent => "CPU demand, %",
+        }
+    }
+}
+
+pub fn costliest_header(unit: CpuUnit) -> [&'static str; 5] {
+    [
+        "template",
+        "requests/s",
+        "CPU each",
+        unit.heading(),
+        "share",
+    ]
+}
 
 const UNKNOWN: &str = "-";
 
@@ -33,7 +76,7 @@ pub fn question(question: &Question) -> String {
     )
 }
 
-pub fn figures(answer: &Answer) -> Vec<Vec<String>> {
+pub fn figures(answer: &Answer, unit: CpuUnit) -> Vec<Vec<String>> {
     let today = &answer.today;
     let rates = [today.requests_per_second, answer.requests_per_second]
         .map(|rate| Unit::Plain.format(rate));
@@ -44,7 +87,7 @@ pub fn figures(answer: &Answer) -> Vec<Vec<String>> {
             .into(),
     ];
     for (name, target, today, range) in [
-        ("CPU demand, cores", Target::Cpu, today.cpu, answer.cpu),
+        (unit.demand(), Target::Cpu, today.cpu, answer.cpu),
         (
             "mean latency",
             Target::Latency,
@@ -83,15 +126,21 @@ pub fn figures(answer: &Answer) -> Vec<Vec<String>> {
     rows
 }
 
-pub fn capacity(capacity: &Capacity, question: &Question) -> Vec<Vec<String>> {
+pub fn capacity(capacity: &Capacity, question: &Question, unit: CpuUnit) -> Vec<Vec<String>> {
     fn row<T>(name: String, figure: MeanAndBusy<T>, format: fn(T) -> String) -> Vec<String> {
         vec![name, format(figure.mean), format(figure.busy)]
     }
-    let cores = Unit::Plain.format(capacity.cores_per_node);
+    let node = match unit {
+        CpuUnit::Cores => format!(
+            "a {}-core node",
+            Unit::Plain.format(capacity.cores_per_node)
+        ),
+        CpuUnit::Percent => "a node".into(),
+    };
     let target = Unit::Share.format(question.target_utilisation);
     vec![
         row(
-            format!("utilisation of a {cores}-core node"),
+            format!("utilisation of {node}"),
             capacity.utilisation,
             |share| Unit::Share.format(share),
         ),
@@ -104,12 +153,14 @@ pub fn capacity(capacity: &Capacity, question: &Question) -> Vec<Vec<String>> {
     ]
 }
 
-pub fn costliest(answer: &Answer) -> Vec<Vec<String>> {
+/// In percent, a request's CPU is how long it would keep 100% busy.
+pub fn costliest(answer: &Answer, unit: CpuUnit) -> Vec<Vec<String>> {
+    let whole = if unit == CpuUnit::Percent { 100.0 } else { 1.0 };
     let rows = answer.costliest.iter().map(|share| {
         vec![
             share.template.to_string(),
             Unit::Plain.format(share.requests_per_second),
-            Unit::Seconds.format(share.cpu_seconds),
+            Unit::Seconds.format(share.cpu_seconds / whole),
             Unit::Plain.format(share.cores),
             Unit::Share.format(share.share),
         ]
@@ -126,29 +177,29 @@ fn count(nodes: Option<u64>) -> String {
 }
 
 /// `notes` say what the input could not tell.
-pub fn page(input: &str, answer: &Answer, notes: &[String]) -> String {
+pub fn page(input: &str, answer: &Answer, unit: CpuUnit, notes: &[String]) -> String {
     let cells = |row: Vec<String>| {
         row.into_iter()
             .map(|cell| html! { (cell) })
             .collect::<Vec<_>>()
     };
-    let costliest_rows = costliest(answer)
+    let costliest_rows = costliest(answer, unit)
         .into_iter()
         .zip(&answer.costliest)
         .map(|(row, share)| [cells(row), vec![bar(Tone::Orange, share.share)]].concat());
     let body = html! {
-        @if let Some(capacity) = &answer.capacity { (headlines(answer, capacity)) }
+        @if let Some(capacity) = &answer.capacity { (headlines(answer, capacity, unit)) }
         @for caveat in &answer.caveats { p.notice { (caveat.reason) } }
         @for note in notes { p.notice { (note) } }
         (section("Today and under this load", "CPU is for all the nodes together.", html! {
-            (table(&FIGURES_HEADER, 1, figures(answer).into_iter().map(cells)))
+            (table(&FIGURES_HEADER, 1, figures(answer, unit).into_iter().map(cells)))
         }))
         @if let Some(limits) = &answer.capacity {
             (section("Capacity", "Demand is what the requests would need, so it may exceed capacity.", html! {
-                (demand_chart(limits, &answer.question))
-                (table(&CAPACITY_HEADER, 1, capacity(limits, &answer.question).into_iter().map(cells)))
+                (demand_chart(limits, &answer.question, unit))
+                (table(&CAPACITY_HEADER, 1, capacity(limits, &answer.question, unit).into_iter().map(cells)))
             }))
-            (section("What costs most", "", table(&[&COSTLIEST_HEADER[..], &[""]].concat(), 1, costliest_rows)))
+            (section("What costs most", "", table(&[&costliest_header(unit)[..], &[""]].concat(), 1, costliest_rows)))
         }
     };
     report(
@@ -158,7 +209,7 @@ pub fn page(input: &str, answer: &Answer, notes: &[String]) -> String {
     )
 }
 
-fn headlines(answer: &Answer, capacity: &Capacity) -> Markup {
+fn headlines(answer: &Answer, capacity: &Capacity, unit: CpuUnit) -> Markup {
     let target = Unit::Share.format(answer.question.target_utilisation);
     let on_average = format!(
         "in the busiest 5%; {} on average",
@@ -167,8 +218,8 @@ fn headlines(answer: &Answer, capacity: &Capacity) -> Markup {
     html! {
         div.tiles {
             @if let Some(cpu) = answer.cpu {
-                @let [p10, p50, p90] = [cpu.p10, cpu.p50, cpu.p90].map(|cores| Unit::Plain.format(cores));
-                (tile("Mean CPU demand", &format!("{p50} cores"), &format!("{p10} to {p90}")))
+                @let [p10, p90] = [cpu.p10, cpu.p90].map(|cores| Unit::Plain.format(cores));
+                (tile("Mean CPU demand", &unit.amount(cpu.p50), &format!("{p10} to {p90}")))
             }
             (tile("Saturates at scale", &multiple(capacity.saturates_at.busy), &on_average))
             (tile("Nodes needed", &count(capacity.nodes_needed.busy), &format!("to stay under {target} in the busiest 5%")))
@@ -177,7 +228,7 @@ fn headlines(answer: &Answer, capacity: &Capacity) -> Markup {
     }
 }
 
-fn demand_chart(capacity: &Capacity, question: &Question) -> Chart {
+fn demand_chart(capacity: &Capacity, question: &Question, unit: CpuUnit) -> Chart {
     let points = |demand: &Demand| {
         demand
             .0
@@ -185,13 +236,17 @@ fn demand_chart(capacity: &Capacity, question: &Question) -> Chart {
             .map(|&(start, cores)| (start as f64, cores))
             .collect::<Vec<_>>()
     };
-    Chart::new("CPU demand on one node, in cores", Axis::Time, Unit::Plain)
-        .line("today", Tone::Grey, points(&capacity.demand_today))
-        .line("what if", Tone::Blue, points(&capacity.demand))
-        .level("capacity", Tone::Red, capacity.cores_per_node)
-        .level(
-            "target",
-            Tone::Green,
-            capacity.cores_per_node * question.target_utilisation,
-        )
+    Chart::new(
+        &format!("One node's {}", unit.demand()),
+        Axis::Time,
+        Unit::Plain,
+    )
+    .line("today", Tone::Grey, points(&capacity.demand_today))
+    .line("what if", Tone::Blue, points(&capacity.demand))
+    .level("capacity", Tone::Red, capacity.cores_per_node)
+    .level(
+        "target",
+        Tone::Green,
+        capacity.cores_per_node * question.target_utilisation,
+    )
 }

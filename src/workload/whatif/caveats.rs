@@ -29,9 +29,15 @@ pub struct Caveat {
     pub reason: String,
 }
 
-/// `load` is one node's requests per second in each window, and `cost_doubt` the relative standard
-/// error of its price.
-pub fn find(answer: &Answer, windows: &[Window], load: &[f64], cost_doubt: f64) -> Vec<Caveat> {
+/// `load` is the requests per second in each window on as many nodes as `windows` add up, and
+/// `cost_doubt` the relative standard error of its price.
+pub fn find(
+    answer: &Answer,
+    windows: &[Window],
+    load: &[f64],
+    measured_nodes: f64,
+    cost_doubt: f64,
+) -> Vec<Caveat> {
     let mut caveats = Vec::new();
     let mut add = |figures, reason: String| caveats.push(Caveat { figures, reason });
     let highest_rate = windows
@@ -39,13 +45,14 @@ pub fn find(answer: &Answer, windows: &[Window], load: &[f64], cost_doubt: f64) 
         .filter_map(|window| window.value(Target::Requests))
         .fold(0.0, f64::max);
     let above_highest =
-        load.iter().filter(|&&rate| rate > highest_rate).count() as f64 / windows.len() as f64;
+        load.iter().filter(|&&rate| rate > highest_rate).count() as f64 / load.len() as f64;
     if above_highest > NEW_TIME_SHARE {
         add(
             PERFORMANCE,
             format!(
-                "For {} of the time a node gets more requests than the input ever shows ({highest_rate:.1} a second), so latency and errors are guesses.",
-                percent(above_highest)
+                "For {} of the time a node gets more requests than the input ever shows ({:.1} a second), so latency and errors are guesses.",
+                percent(above_highest),
+                highest_rate / measured_nodes,
             ),
         );
     }
@@ -71,8 +78,9 @@ fn beyond_seen_demand(capacity: &Capacity, windows: &[Window]) -> Vec<Caveat> {
     let above_highest = capacity.demand.time_above(highest);
     if above_highest > NEW_TIME_SHARE {
         let reason = format!(
-            "For {} of the time a node's demand is above the most that the input shows ({highest:.2} cores). CPU assumes that each request costs what it does today; latency and errors are guesses.",
-            percent(above_highest)
+            "For {} of the time a node's demand is above the most that the input shows ({} of its capacity). CPU assumes that each request costs what it does today; latency and errors are guesses.",
+            percent(above_highest),
+            percent(highest / capacity.cores_per_node)
         );
         caveats.push(Caveat {
             figures: &[

@@ -94,6 +94,12 @@ impl Demand {
         busy.map_or(0.0, |(quantile, mean)| quantile.max(mean))
     }
 
+    /// Of one among so many nodes.
+    pub fn shared_by(mut self, nodes: f64) -> Self {
+        self.0.iter_mut().for_each(|stretch| stretch.1 /= nodes);
+        self
+    }
+
     pub fn highest(&self) -> f64 {
         self.values().fold(0.0, f64::max)
     }

@@ -12,6 +12,7 @@ mod scenario;
 mod uncertainty;
 
 pub mod chained;
+pub mod group;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use scenario::Factors;
 use uncertainty::Uncertainty;
 
 use crate::model::Model;
+use crate::stats::median;
 use crate::types::{Quantiles, Target, Template, Window};
 
 const COSTLIEST: usize = 10;
@@ -107,7 +109,11 @@ impl Answer {
 /// A question that has been checked against an input.
 pub struct WhatIf<'a> {
     question: Question,
+    /// What is learned from, and the part of it that stands for today.
     windows: &'a [Window],
+    today: &'a [Window],
+    /// How many nodes each window adds up. They are priced and modelled as one machine.
+    measured_nodes: f64,
     factors: Factors,
     /// The windows that `prices` were fitted to.
     aligned: Vec<Window>,
@@ -138,11 +144,22 @@ impl<'a> WhatIf<'a> {
         Ok(Self {
             question,
             windows,
+            today: windows,
+            measured_nodes: 1.0,
             factors,
             aligned,
             prices,
             why_unpriced,
         })
+    }
+
+    /// Takes the windows for the sum of so many nodes, and only some of them for today's traffic.
+    pub fn for_group(self, measured_nodes: f64, today: &'a [Window]) -> Self {
+        Self {
+            measured_nodes,
+            today,
+            ..self
+        }
     }
 
     /// Why the requests have no price, although the input has CPU.
@@ -153,21 +170,20 @@ impl<'a> WhatIf<'a> {
     /// `traffic` stands for today's: the input's own windows, or generated ones. Without a `model`
     /// there is no figure for latency or errors.
     pub fn answer(&self, traffic: &[Window], model: Option<&Arc<Model>>) -> Answer {
-        let nodes = self.question.nodes;
+        let machines = self.machines();
         let mut asked = rates(traffic);
         asked
             .iter_mut()
             .for_each(|(template, rate)| *rate *= self.factors.of(template));
-        let per_node = self.factors.times(f64::from(nodes).recip());
+        let per_machine = self.factors.times(machines.recip());
         let estimates =
-            model.map(|model| performance::project(model, self.windows, per_node.load(traffic)));
+            model.map(|model| performance::project(model, self.today, per_machine.load(traffic)));
         let estimates = estimates.unwrap_or_default();
         let prices = self.prices.as_ref();
         let shares = prices
             .map(|prices| prices.shares(&asked))
             .unwrap_or_default();
-        let doubt =
-            prices.map(|prices| Uncertainty::new(prices, &self.aligned, &asked, nodes.into()));
+        let doubt = prices.map(|prices| Uncertainty::new(prices, &self.aligned, &asked, machines));
         let mut answer = Answer {
             question: self.question.clone(),
             today: self.today(),
@@ -177,7 +193,7 @@ impl<'a> WhatIf<'a> {
             latency_p99: estimates[Target::LatencyP99],
             error_rate: estimates[Target::ErrorRate],
             capacity: prices
-                .map(|prices| self.capacity(prices, traffic, &per_node, prices.work(&asked))),
+                .map(|prices| self.capacity(prices, traffic, &per_machine, prices.work(&asked))),
             costliest: shares
                 .into_iter()
                 .filter(|share| share.cores > 0.0)
@@ -189,29 +205,35 @@ impl<'a> WhatIf<'a> {
         if let (Some(errors), Some(capacity)) = (&mut answer.error_rate, &answer.capacity) {
             errors.p90 = errors.p90.max(capacity.unserved_work);
         }
-        let load = per_node.per_second(traffic, |_| 1.0);
+        let load = per_machine.per_second(traffic, |_| 1.0);
         answer.caveats = caveats::find(
             &answer,
             self.windows,
             &load,
+            self.measured_nodes,
             doubt.map_or(0.0, |doubt| doubt.fit),
         );
         answer
     }
 
+    /// How many of the measured machine the nodes that are asked about make.
+    fn machines(&self) -> f64 {
+        f64::from(self.question.nodes) / self.measured_nodes
+    }
+
     fn today(&self) -> Today {
         let cpu: Vec<f64> = self
-            .windows
+            .today
             .iter()
             .filter_map(|window| window.value(Target::Cpu))
             .collect();
         Today {
-            seconds: logged_seconds(self.windows),
-            requests_per_second: rates(self.windows).values().sum(),
+            seconds: logged_seconds(self.today),
+            requests_per_second: rates(self.today).values().sum(),
             cpu: (!cpu.is_empty()).then(|| cpu.iter().sum::<f64>() / cpu.len() as f64),
-            latency: performance::measured(self.windows, Target::Latency),
-            latency_p99: performance::measured(self.windows, Target::LatencyP99),
-            error_rate: performance::measured(self.windows, Target::ErrorRate),
+            latency: performance::measured(self.today, Target::Latency),
+            latency_p99: performance::measured(self.today, Target::LatencyP99),
+            error_rate: performance::measured(self.today, Target::ErrorRate),
         }
     }
 
@@ -220,7 +242,7 @@ impl<'a> WhatIf<'a> {
         &self,
         prices: &Prices,
         traffic: &[Window],
-        per_node: &Factors,
+        per_machine: &Factors,
         work: f64,
     ) -> Capacity {
         let Question {
@@ -229,24 +251,24 @@ impl<'a> WhatIf<'a> {
             target_utilisation,
             ..
         } = self.question;
-        let (nodes, idle) = (f64::from(nodes), prices.idle);
-        let latest = self.windows.iter().rev().find_map(|window| window.cpu);
-        let cores = latest.map_or(f64::INFINITY, |cpu| cpu.capacity.into());
+        let (machines, idle) = (self.machines(), prices.idle);
+        let cores = self.cores();
+        let of_node = |cores: f64| cores / self.measured_nodes;
         // How many times its share of the load a node can take before it reaches a ceiling.
         let mean_room =
-            |ceiling: f64| (work > 0.0).then(|| (ceiling - idle).max(0.0) * nodes / work);
-        let busy_room = |ceiling: f64| prices.busy_saturation(traffic, per_node, ceiling);
+            |ceiling: f64| (work > 0.0).then(|| (ceiling - idle).max(0.0) * machines / work);
+        let busy_room = |ceiling: f64| prices.busy_saturation(traffic, per_machine, ceiling);
         let nodes_for = |room: Option<f64>| match room {
             _ if idle >= cores * target_utilisation => None,
-            Some(room) => Some((nodes / room).ceil().max(1.0) as u64),
+            Some(room) => Some((f64::from(nodes) / room).ceil().max(1.0) as u64),
             None => Some(1),
         };
-        let demand = prices.demand(traffic, per_node);
+        let demand = prices.demand(traffic, per_machine);
         Capacity {
-            cores_per_node: cores,
-            idle_cores_per_node: idle,
+            cores_per_node: of_node(cores),
+            idle_cores_per_node: of_node(idle),
             utilisation: MeanAndBusy {
-                mean: (idle + work / nodes) / cores,
+                mean: (idle + work / machines) / cores,
                 busy: demand.busy() / cores,
             },
             saturates_at: MeanAndBusy {
@@ -259,9 +281,22 @@ impl<'a> WhatIf<'a> {
             },
             overloaded_time: demand.time_above(cores),
             unserved_work: demand.work_above(cores),
-            demand,
-            demand_today: prices.demand(self.windows, &Factors::unchanged()),
+            demand: demand.shared_by(self.measured_nodes),
+            demand_today: (prices.demand(self.today, &Factors::unchanged()))
+                .shared_by(self.measured_nodes),
         }
+    }
+
+    /// The measured machine's ceiling. A node's is its latest, and a group's changes with its nodes.
+    fn cores(&self) -> f64 {
+        let capacities = |windows: &'a [Window]| {
+            windows
+                .iter()
+                .filter_map(|window| Some(f64::from(window.cpu?.capacity)))
+        };
+        let of_group = median(capacities(self.today)).filter(|_| self.measured_nodes > 1.0);
+        let cores = of_group.or_else(|| capacities(self.windows).next_back());
+        cores.unwrap_or(f64::INFINITY)
     }
 }
 

@@ -16,6 +16,8 @@ use std::process::Command;
 use serde_json::Value;
 use tailcast::rpc::client::Remote;
 use tailcast::rpc::history::Selection;
+use tailcast::store::Resolution;
+use tailcast::types::Timestamp;
 
 use super::{Process, eventually, free_address, json, stdout, tailcast};
 
@@ -25,7 +27,9 @@ pub fn recent(node: &str, seconds: u32) -> Selection<'_> {
         group: None,
         node: Some(node),
         most_series: 1,
+        range: Timestamp::MIN..Timestamp::MAX,
         seconds,
+        resolution: Resolution::Windows,
     }
 }
 

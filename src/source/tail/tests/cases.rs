@@ -4,7 +4,7 @@ use std::io::{Seek, SeekFrom};
 use std::path::Path;
 
 use super::*;
-use crate::input::logs::read_logs;
+use crate::input::logs::count_logs;
 use crate::logs::Cursor;
 use crate::pipeline::{Pipeline, PipelineSettings};
 
@@ -79,13 +79,14 @@ fn a_log_written_byte_by_byte_across_restarts_counts_as_the_whole_file_does() {
                 follower.restart();
             }
         }
-        let whole = read_logs(
+        let whole = count_logs(
             std::slice::from_ref(&path),
             &PipelineSettings::default(),
             &|_| {},
+            &mut drop,
         )
         .unwrap()
-        .totals;
+        .0;
         assert_eq!(
             follower.counts(),
             (whole.events, whole.unparsed),
