@@ -2,7 +2,7 @@
 #![no_main]
 
 use sha2::{Digest, Sha256};
-use tailcast::model::{Model, Runner};
+use tailcast::model::{Model, Replay};
 use tailcast::types::{Cpu, Timestamp, Window};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
@@ -11,9 +11,9 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         return;
     };
     let seconds = model.window_seconds();
-    let mut runner = Runner::new(model.into());
+    let mut replay = Replay::new(model.into());
     for step in 0..3 {
-        runner.observe(&Window {
+        replay.observe(&Window {
             logged_seconds: seconds,
             cpu: Some(Cpu::new(0.5, 4.0, seconds)),
             ..Window::unknown(Timestamp::from_seconds(step * i64::from(seconds)), seconds)

@@ -239,6 +239,7 @@ fn as_json(prediction: &Prediction) -> Value {
         "nodes": outlook.nodes,
         "capacity": outlook.capacity,
         "demand": outlook.demand,
+        "gain": outlook.gain,
         "unexplained_cpu": outlook.unexplained_cpu,
         "scores": outlook.scores,
         "drift": outlook.drift,

@@ -101,14 +101,18 @@ impl TrainReport<'_> {
         }
     }
 
-    fn costliest(&self) -> Vec<(&Template, f64)> {
-        let mut costs: Vec<_> = self.model.template_costs().collect();
+    fn costliest(&self) -> Vec<(Template, f64)> {
+        let prices = self.model.prices();
+        let listed = prices.iter().flat_map(|prices| prices.list());
+        let mut costs: Vec<_> = listed
+            .map(|(template, cost)| (template.clone(), cost))
+            .collect();
         costs.sort_by(|a, b| b.1.total_cmp(&a.1));
         costs
     }
 
     fn graphs(&self) -> String {
-        let inputs = TrainedCgp::input_names(self.model.summary().preset);
+        let inputs = self.model.summary().preset.design().cgp_input_names();
         let graph = |cgp: &TrainedCgp| {
             cgp.program.to_dot(
                 &format!("{} +{}", self.name(cgp.target), cgp.horizon),
@@ -173,7 +177,7 @@ impl TrainReport<'_> {
 
         if model.costs().is_some() {
             writeln!(out, "\nThe costliest templates:")?;
-            let row = |(template, cost): (&Template, f64)| {
+            let row = |(template, cost): (Template, f64)| {
                 vec![format!("{:.2}", cost * 1e3), template.to_string()]
             };
             let rows: Vec<_> = self

@@ -10,7 +10,7 @@ use super::train_args::TrainArgs;
 use super::{files, output, values};
 use crate::daemon;
 use crate::input::logs::read_requests;
-use crate::model::{Model, Preset};
+use crate::model::Model;
 use crate::rpc::busiest::{BusiestTime, read_busiest};
 use crate::training::{self, MIN_WINDOWS, NodeHistory, TrainOptions};
 use crate::types::Window;
@@ -87,7 +87,7 @@ struct MeasuredGroup {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let is_chained = args.chained || args.training.preset == Preset::Published;
+    let is_chained = args.chained || !args.training.preset.settings().workload.has_visits;
     let logs = &args.input.recording.logs;
     let has_files = !logs.is_empty() && logs.iter().all(|log| log != Path::new("-"));
     ensure!(

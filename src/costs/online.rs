@@ -1,9 +1,9 @@
-//! CPU per template, learned while running, for the time before there is a trained model.
+//! CPU per template, learned while running, for the time before the group has prices.
 
 use serde::{Deserialize, Serialize};
 
 use super::unsaturated_cpu;
-use crate::stats::nnls;
+use crate::stats::NormalEquations;
 use crate::types::{Template, TemplateCount, Window};
 
 /// The busiest templates have a cost each, and the rest share one.
@@ -19,9 +19,14 @@ const MEMORY_WINDOWS: f64 = 7_200.0;
 const FEWEST_WINDOWS: u32 = 5;
 /// The fit is refreshed this often once it has settled.
 const REFIT_WINDOWS: u32 = 16;
+/// Each refit starts from the last one's prices, so a few sweeps keep up.
+const SWEEPS: usize = 20;
+/// Each template is taken to have had this many requests at the mean cost, which keeps a rare one
+/// from taking the blame for a noisy window.
+const PRIOR_REQUESTS: f64 = 3.0;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct PricedTemplate {
+pub struct PricedTemplate {
     template: Template,
     input: usize,
     /// Requests a second, over the last minute or so.
@@ -30,28 +35,40 @@ struct PricedTemplate {
 
 /// Non-negative least squares of CPU on each template's rate, from running sums.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct OnlineCosts {
+#[serde(from = "StoredPrices", into = "StoredPrices")]
+pub struct OnlinePrices {
     /// Sorted by template.
     named: Vec<PricedTemplate>,
     windows: u32,
     fitted: u32,
     /// Empty until CPU has been measured.
-    gram: Vec<f64>,
-    moments: Vec<f64>,
+    equations: NormalEquations,
     costs: Vec<f64>,
 }
 
-impl OnlineCosts {
-    /// The CPU for a window's served requests, with no ceiling.
-    pub fn served(&self, window: &Window) -> Option<f64> {
-        self.apply(window, |count| count.served.into())
-    }
+/// The saved form, which has the equations' two parts in line.
+type StoredPrices = (Vec<PricedTemplate>, u32, u32, Vec<f64>, Vec<f64>, Vec<f64>);
 
-    /// The same with the rejected requests too.
-    pub fn demand(&self, window: &Window) -> Option<f64> {
-        self.apply(window, TemplateCount::total)
+impl From<StoredPrices> for OnlinePrices {
+    fn from((named, windows, fitted, gram, moments, costs): StoredPrices) -> Self {
+        Self {
+            named,
+            windows,
+            fitted,
+            equations: NormalEquations { gram, moments },
+            costs,
+        }
     }
+}
 
+impl From<OnlinePrices> for StoredPrices {
+    fn from(all: OnlinePrices) -> Self {
+        let NormalEquations { gram, moments } = all.equations;
+        (all.named, all.windows, all.fitted, gram, moments, all.costs)
+    }
+}
+
+impl OnlinePrices {
     /// The busiest templates, each with its requests a second and CPU-seconds a request.
     pub fn busiest(&self) -> impl Iterator<Item = (&Template, f64, Option<f64>)> {
         let cost = |named: &PricedTemplate| self.is_ready().then(|| self.costs[named.input]);
@@ -69,16 +86,12 @@ impl OnlineCosts {
         let Some(used) = unsaturated_cpu(window) else {
             return;
         };
-        self.gram.resize(INPUTS * INPUTS, 0.0);
-        self.moments.resize(INPUTS, 0.0);
-        self.costs.resize(INPUTS, 0.0);
-        let rates = self.rates(window, |count| count.served.into());
-        for (at, &rate) in rates.iter().enumerate().filter(|(_, rate)| **rate > 0.0) {
-            self.moments[at] += rate * used;
-            let row = self.gram[at * INPUTS..].iter_mut();
-            row.zip(&rates)
-                .for_each(|(sum, other)| *sum += rate * other);
+        if self.costs.is_empty() {
+            (self.equations, self.costs) = (NormalEquations::new(INPUTS), vec![0.0; INPUTS]);
         }
+        let rates = self.rates(window, |count| count.served.into());
+        let row = rates.into_iter().enumerate().filter(|rate| rate.1 > 0.0);
+        self.equations.add(&Vec::from_iter(row), used, 1.0);
         self.fitted = self.fitted.saturating_add(1);
         if self.fitted < 4 * REFIT_WINDOWS || self.windows.is_multiple_of(REFIT_WINDOWS) {
             self.refit(f64::from(window.logged_seconds));
@@ -100,11 +113,12 @@ impl OnlineCosts {
         }
     }
 
-    fn is_ready(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         self.fitted >= FEWEST_WINDOWS
     }
 
-    fn apply(&self, window: &Window, requests: fn(&TemplateCount) -> u64) -> Option<f64> {
+    /// The CPU for these requests of a window, with no ceiling.
+    pub fn cpu(&self, window: &Window, requests: fn(&TemplateCount) -> u64) -> Option<f64> {
         (self.is_ready() && window.logged_seconds > 0).then(|| {
             let rates = self.rates(window, requests);
             rates
@@ -181,37 +195,26 @@ impl OnlineCosts {
         );
     }
 
-    /// Makes the sums what they would be had this input always been one of the others.
     fn merge_into_others(&mut self, input: usize) {
-        if self.gram.is_empty() {
-            return;
+        if !self.costs.is_empty() {
+            self.equations.merge_input(input, OTHERS);
+            self.costs[input] = self.costs[OTHERS];
         }
-        for (stride, across) in [(INPUTS, 1), (1, INPUTS)] {
-            for at in (0..INPUTS).map(|other| other * across) {
-                let sum = std::mem::take(&mut self.gram[input * stride + at]);
-                self.gram[OTHERS * stride + at] += sum;
-            }
-        }
-        self.moments[OTHERS] += std::mem::take(&mut self.moments[input]);
-        self.costs[input] = self.costs[OTHERS];
     }
 
     fn refit(&mut self, seconds: f64) {
         let kept = 1.0 - f64::from(REFIT_WINDOWS) / MEMORY_WINDOWS;
-        let sums = self.gram.iter_mut().chain(&mut self.moments);
-        sums.for_each(|sum| *sum = faded(*sum, kept));
+        self.equations.fade(kept);
 
-        // Each template is taken to have had a few requests at the mean cost, which keeps a rare
-        // one from taking the blame for a noisy window.
-        let requests: f64 = self.gram[OTHERS..INPUTS].iter().sum();
-        let mean_cost = self.moments[IDLE] / requests.max(self.gram[IDLE] / seconds);
-        let prior = 3.0 / (seconds * seconds);
-        let (mut gram, mut moments) = (self.gram.clone(), self.moments.clone());
+        // The idle input is always 1, so its row holds the plain sums of the others.
+        let NormalEquations { gram, moments } = &self.equations;
+        let requests: f64 = gram[OTHERS..INPUTS].iter().sum();
+        let mean_cost = moments[IDLE] / requests.max(gram[IDLE] / seconds);
+        let mut equations = self.equations.clone();
         for input in OTHERS..INPUTS {
-            gram[input * INPUTS + input] += prior;
-            moments[input] += prior * mean_cost;
+            equations.add_prior(input, mean_cost, PRIOR_REQUESTS / (seconds * seconds));
         }
-        nnls(&gram, &moments, &mut self.costs, 20);
+        equations.solve(&mut self.costs, SWEEPS);
     }
 }
 
@@ -248,7 +251,7 @@ mod tests {
 
     #[test]
     fn renamed_templates_keep_their_costs_and_not_their_texts() {
-        let (mut costs, mut rng) = (OnlineCosts::default(), fastrand::Rng::with_seed(1));
+        let (mut costs, mut rng) = (OnlinePrices::default(), fastrand::Rng::with_seed(1));
         for _ in 0..200 {
             let requests = [("ann", 0.02), ("bob", 0.02), ("cheap", 0.001)];
             costs.learn(&window(
@@ -269,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_costly_latecomer_is_found_among_thousands_of_rare_templates_and_despite_saturation() {
-        let (mut costs, mut rng) = (OnlineCosts::default(), fastrand::Rng::with_seed(1));
+        let (mut costs, mut rng) = (OnlinePrices::default(), fastrand::Rng::with_seed(1));
         let search = |requests| ("search".to_owned(), requests, 0.09);
         for second in 0..900 {
             let rare = (0..rng.u32(..20)).map(|_| (format!("rare {}", rng.u32(..5_000)), 1, 0.002));
@@ -281,6 +284,13 @@ mod tests {
         let found = costs.busiest().find(|entry| entry.0.text() == "search");
         let cost = found.and_then(|entry| entry.2).unwrap();
         assert!((cost - 0.09).abs() < 0.002, "{cost}");
-        assert!((costs.demand(&window(&[search(100)])).unwrap() - 9.1).abs() < 0.2);
+        assert!(
+            (costs
+                .cpu(&window(&[search(100)]), TemplateCount::total)
+                .unwrap()
+                - 9.1)
+                .abs()
+                < 0.2
+        );
     }
 }

@@ -1,87 +1,84 @@
-//! What requests cost: quantities that add up over a window's templates.
+//! A group's prices, as one node pays them.
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-use super::vocabulary::Traffic;
+use super::fitted::Costs;
+use super::saturation::{is_saturated, unsaturated_cpu};
+use super::vocabulary::{SHARED_SLOT, Vocabulary};
+use crate::stats::least_squares;
+use crate::types::{Template, Window};
 
-/// A constant plus a weight for each input, none of them negative.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Linear {
-    pub base: f32,
-    pub weights: Vec<f32>,
+/// The cost of each template, and the CPU used with no requests.
+#[derive(Clone)]
+pub struct Prices {
+    pub(super) vocabulary: Arc<Vocabulary>,
+    pub(super) costs: Costs,
+    /// The CPU that this node needs for the same requests, over the group's median node's.
+    pub gain: f64,
+    pub idle: f64,
 }
 
-impl Linear {
-    pub fn apply(&self, inputs: impl IntoIterator<Item = (u32, f32)>) -> f32 {
-        let terms = inputs
-            .into_iter()
-            .map(|(input, value)| self.weights[input as usize] * value);
-        self.base + terms.sum::<f32>()
+impl Prices {
+    /// Those of the group's median node.
+    pub fn new(vocabulary: Arc<Vocabulary>, costs: Costs) -> Self {
+        Self {
+            vocabulary,
+            gain: 1.0,
+            idle: costs.idle(),
+            costs,
+        }
     }
 
-    pub(crate) fn is_sound(&self, inputs: usize) -> bool {
-        let mut numbers = self.weights.iter().chain([&self.base]);
-        self.weights.len() == inputs && numbers.all(|&x| x >= 0.0 && x.is_finite())
-    }
-}
-
-/// CPU as a sum over templates, on the group's median node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Costs {
-    /// Idle CPU, and CPU-seconds for a request in each of the vocabulary's slots.
-    pub by_template: Linear,
-    /// A second fit that also reads [`latency_inputs`], kept if it is closer.
-    pub with_latency: Option<Linear>,
-    /// The median number of requests in progress.
-    pub usual_in_flight: f32,
-}
-
-impl Costs {
-    /// The CPU used with no requests at all.
-    pub fn idle(&self) -> f64 {
-        self.by_template.base.into()
+    /// Sets the gain and the idle term so that these windows' mean CPU comes out right. Training
+    /// follows the median window, while capacity is spent by the mean.
+    pub fn fitted_to(mut self, windows: &[Window]) -> Self {
+        let rows = self
+            .observe(windows)
+            .map(|(used, work)| (used, [1.0, work]));
+        let [idle, correction] = least_squares(rows, [self.idle, 1.0]);
+        (self.idle, self.gain) = (idle, self.gain * correction);
+        self
     }
 
-    /// The CPU for the requests that were served, with no ceiling.
-    pub fn served(&self, traffic: &Traffic) -> f32 {
-        self.by_template.apply(traffic.served())
+    /// CPU-seconds for one request. Rare and unknown templates share one figure.
+    pub fn of(&self, template: &Template) -> f64 {
+        let slot = self.vocabulary.slot(template.id()).unwrap_or(SHARED_SLOT);
+        self.gain * f64::from(self.costs.by_template.weights[slot as usize])
     }
 
-    /// The CPU that serving every request would take.
-    pub fn demand(&self, traffic: &Traffic) -> f32 {
-        self.by_template.apply(traffic.offered())
+    /// The templates that have a price of their own, commonest first.
+    pub fn list(&self) -> impl Iterator<Item = (&Template, f64)> {
+        let own = &self.vocabulary.templates()[..self.vocabulary.slot_count() - 1];
+        own.iter().map(|template| (template, self.of(template)))
     }
 
-    /// The closest figure for the CPU used, with no ceiling.
-    pub fn estimate(&self, traffic: &Traffic) -> f32 {
-        let (Some(linear), Some(in_flight)) = (&self.with_latency, traffic.in_flight) else {
-            return self.served(traffic);
-        };
-        let latency = latency_inputs(
-            in_flight,
-            self.usual_in_flight,
-            self.by_template.weights.len(),
-        );
-        linear.apply(traffic.served().chain(latency))
+    /// The CPU that requests at these rates need, without the idle CPU.
+    pub fn work<'a>(&self, rates: impl IntoIterator<Item = (&'a Template, &'a f64)>) -> f64 {
+        let costs = rates.into_iter();
+        costs.map(|(template, rate)| rate * self.of(template)).sum()
     }
 
-    pub(crate) fn is_sound(&self, slots: usize) -> bool {
-        let mut second = self.with_latency.iter();
-        self.by_template.is_sound(slots)
-            && second.all(|linear| linear.is_sound(slots + LATENCY_INPUTS))
-            && self.usual_in_flight > 0.0
-            && self.usual_in_flight.is_finite()
+    /// The same for the requests that a window served.
+    pub fn served(&self, window: &Window) -> f64 {
+        let counts = window.templates.iter();
+        let costs = counts.map(|count| f64::from(count.served) * self.of(&count.template));
+        costs.sum::<f64>() / f64::from(window.logged_seconds)
     }
-}
 
-/// Where the latency inputs level off, in multiples of the usual number of requests in progress.
-const KNEES: [f32; 4] = [0.5, 2.0, 8.0, 32.0];
-pub const LATENCY_INPUTS: usize = KNEES.len();
+    /// The CPU used less the CPU predicted, over their mean.
+    pub fn relative_error(&self, windows: &[Window]) -> Option<f64> {
+        let add =
+            |sums: (f64, f64), (used, work): (f64, f64)| (sums.0 + used, sums.1 + self.idle + work);
+        let (used, predicted) = self.observe(windows).fold((0.0, 0.0), add);
+        (used + predicted > 0.0).then(|| 2.0 * (used - predicted) / (used + predicted))
+    }
 
-/// Summed latency as inputs after the templates' slots. A shared processor with `n` requests in
-/// progress is busy for `n / (1 + n)` of the time. The fit mixes that curve at several scales,
-/// since the log says neither how many cores there are nor how much of a latency is waiting.
-pub fn latency_inputs(in_flight: f32, usual: f32, slots: usize) -> [(u32, f32); LATENCY_INPUTS] {
-    let busy = KNEES.map(|knee| in_flight / (1.0 + in_flight / (knee * usual)));
-    std::array::from_fn(|index| ((slots + index) as u32, busy[index]))
+    /// The CPU used and the cost of the requests served, in each window that was below capacity.
+    fn observe(&self, windows: &[Window]) -> impl Iterator<Item = (f64, f64)> {
+        windows.iter().filter_map(|window| {
+            let (used, work) = (unsaturated_cpu(window)?, self.served(window));
+            // Among the windows expected to be near capacity, only the lucky ones stayed below it.
+            (!is_saturated(self.idle + work, window.cpu?.capacity.into())).then_some((used, work))
+        })
+    }
 }

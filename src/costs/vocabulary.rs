@@ -1,3 +1,5 @@
+//! The templates that a group prices, and a window's requests in their terms.
+
 use serde::{Deserialize, Serialize};
 
 use crate::templates::Rules;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::online::MemoryBudget;
+use crate::model::past::reach;
 use crate::types::{ROLLUP_SECONDS, Target};
 
 /// Whom a time scale serves, which says how many of them a process may have to hold.
@@ -23,10 +24,10 @@ impl Effort {
         let week = 7 * 86_400 / step_seconds as usize;
         let (history, reach, examples) = match (self, target) {
             (Self::Light, _) => (64, 64, 0),
-            (Self::Full, Target::Cpu) => (20_480, 2_048, 2_048),
-            (Self::Full, Target::Requests) => (20_480, 2_048, 1_024),
-            (Self::Full, _) if week < 10_240 => (10_240, 512, 0),
-            (Self::Full, _) => (2_048, 512, 0),
+            (Self::Full, Target::Cpu) => (20_480, reach(target), 2_048),
+            (Self::Full, Target::Requests) => (20_480, reach(target), 1_024),
+            (Self::Full, _) if week < 10_240 => (10_240, reach(target), 0),
+            (Self::Full, _) => (2_048, reach(target), 0),
             (Self::Group, _) if step_seconds < ROLLUP_SECONDS && is_acted_on => (4_096, 512, 0),
             (Self::Group, _) if step_seconds < ROLLUP_SECONDS => (512, 256, 0),
             (Self::Group, _) if is_acted_on => (10_240, 512, 512),

@@ -44,7 +44,7 @@ impl GroupForecaster {
 
     /// Learns from the next live total, and says what follows it. An incomplete one teaches nothing.
     pub fn observe(&mut self, total: &Total) -> Outlook {
-        self.scales.observe(total, &self.zone, None, None);
+        self.scales.observe(total, &self.zone);
         // Stored history may have told of this minute already. Further back, the clock has stepped.
         let told = |until: Timestamp| until.plus_seconds(-i64::from(QUARTER_SECONDS))..until;
         if !self
@@ -80,7 +80,7 @@ impl GroupForecaster {
             for piece in kept.flat_map(|total| pieces(total, seconds, remembered)) {
                 for step in open.add(&piece, seconds) {
                     let attention = attention(age(step.start), seconds);
-                    scale.observe(&step, &self.zone, attention, None, None);
+                    scale.observe(&step, &self.zone, attention);
                 }
             }
         }

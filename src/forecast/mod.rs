@@ -22,7 +22,6 @@ mod tests;
 mod track;
 mod trained;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
@@ -40,16 +39,11 @@ use self::scales::TimeScales;
 pub use self::scales::{HORIZONS_SECONDS, WARM_WINDOWS, predicted_seconds};
 pub use self::state::RestoreError;
 pub use self::step::Step;
-use self::trained::{ActiveModel, estimates};
-use crate::costs::online::OnlineCosts;
-use crate::model::{Model, Runner};
-use crate::types::{Forecast, Outlook, ROLLUP_SECONDS, Target, Template, TemplateCost, Window};
+use self::trained::ActiveModel;
+use crate::costs::{Account, NodeCosts};
+use crate::model::{Model, Network, Runner};
+use crate::types::{ByTarget, Forecast, Outlook, ROLLUP_SECONDS, Target, Template, Window};
 
-/// A new model is shown this many past windows, so that it has a full sequence at once.
-const REPLAYED_WINDOWS: usize = 16;
-/// Before those it is told this many values of each target, for its levels and cycles.
-const RECALLED_WINDOWS: usize = 4_320;
-const COSTLIEST: usize = 10;
 /// The CPU that traffic does not explain is a mean over about this many windows.
 const UNEXPLAINED_WINDOWS: f64 = 15.0;
 
@@ -58,15 +52,13 @@ pub struct Forecaster {
     learned: Learned,
     zone: TimeZone,
     trained: Option<ActiveModel>,
-    /// The latest windows, with no gap between them.
-    recent: VecDeque<Window>,
 }
 
 /// The part that is saved.
 #[derive(Serialize, Deserialize)]
 struct Learned {
     scales: TimeScales<Window>,
-    costs: Option<OnlineCosts>,
+    costs: Option<NodeCosts>,
     unexplained_cpu: Option<f64>,
 }
 
@@ -75,7 +67,7 @@ struct Learned {
 struct LearnedV1 {
     windows: TimeScale,
     rollups: Option<(TimeScale, Option<Window>)>,
-    costs: Option<OnlineCosts>,
+    costs: Option<NodeCosts>,
     unexplained_cpu: Option<f64>,
 }
 
@@ -101,7 +93,7 @@ impl Forecaster {
         let horizons: Vec<u32> = HORIZONS_SECONDS.into_iter().chain(extra).collect();
         Self::starting_with(Learned {
             scales: TimeScales::new(window_seconds, &horizons, Effort::Full),
-            costs: Some(OnlineCosts::default()),
+            costs: Some(NodeCosts::default()),
             unexplained_cpu: None,
         })
     }
@@ -131,7 +123,6 @@ impl Forecaster {
             learned,
             zone: TimeZone::UTC,
             trained: None,
-            recent: VecDeque::new(),
         }
     }
 
@@ -150,7 +141,29 @@ impl Forecaster {
             return Err(RestoreError::Settings);
         }
         self.learned = saved;
+        self.take_prices();
         Ok(())
+    }
+
+    /// Lets a model's networks join the ensemble from the next window on, and its prices be used,
+    /// in place of the last one's.
+    pub fn set_model(&mut self, model: Option<Arc<Model>>) {
+        let version = model.as_ref().map(|model| model.version());
+        if version == self.model().map(|model| model.version()) {
+            return;
+        }
+        self.trained = model.map(ActiveModel::new);
+        self.take_prices();
+        if self.trained.is_some() {
+            self.learned.scales.windows_mut().welcome_model();
+        }
+    }
+
+    fn take_prices(&mut self) {
+        let prices = self.model().and_then(|model| model.prices());
+        if let Some(costs) = &mut self.learned.costs {
+            costs.set_prices(prices);
+        }
     }
 
     /// Gives the templates that it has learned of other texts, and keeps their costs.
@@ -158,34 +171,6 @@ impl Forecaster {
         if let Some(costs) = &mut self.learned.costs {
             costs.rename_templates(rename);
         }
-    }
-
-    /// Lets a model's networks join the ensemble from the next window on, in place of the last one's.
-    pub fn set_model(&mut self, model: Option<Arc<Model>>) {
-        match model {
-            None => self.trained = None,
-            Some(model)
-                if self
-                    .model()
-                    .is_some_and(|old| old.version() == model.version()) => {}
-            Some(model) => {
-                self.trained = Some(ActiveModel::new(self.caught_up(Runner::new(model))));
-                self.learned.scales.windows_mut().welcome_model();
-            }
-        }
-    }
-
-    /// Shows a new model the past: the targets' values, and then the latest windows in full.
-    fn caught_up(&self, mut runner: Runner) -> Runner {
-        let (scale, replayed) = (self.learned.scales.windows(), self.recent.len());
-        if let Some(latest) = scale.latest {
-            let before = latest.plus_seconds(-i64::from(scale.seconds) * replayed as i64);
-            runner.recall(before, |target| {
-                scale.values(target, replayed, RECALLED_WINDOWS)
-            });
-        }
-        self.recent.iter().for_each(|window| runner.observe(window));
-        runner
     }
 
     pub fn runner(&self) -> Option<&Runner> {
@@ -202,31 +187,22 @@ impl Forecaster {
 
     /// Learns from the next window, and says what follows it. Windows may have gaps between them.
     pub fn observe(&mut self, window: &Window) -> Outlook {
+        let costs = self.learned.costs.as_mut();
+        let account = costs.and_then(|costs| costs.observe(window));
+        let demand = account.map(|account| account.demand);
+        let windows = self.learned.scales.windows_mut();
+        windows.learn(window, &self.zone, true, demand);
         if let Some(trained) = &mut self.trained {
-            trained.observe(window);
+            trained.observe(window, &windows.pasts());
         }
-        // The estimate comes before the costs have seen this window's CPU.
-        let mut outlook = self.explain(window);
-        let cost = self
-            .learned
-            .costs
-            .as_ref()
-            .and_then(|costs| costs.demand(window));
-        let runner = self.trained.as_ref().map(|trained| &trained.runner);
-        self.learned
-            .scales
-            .observe(window, &self.zone, cost, runner);
+        windows.forecast(self.trained.as_ref().map(|trained| &trained.runner));
         self.skim(window);
-        if let Some(costs) = &mut self.learned.costs {
-            costs.learn(window);
-            self.remember(window);
-        }
-        outlook.costliest = self.costliest();
-        outlook.drift = self
-            .trained
-            .as_ref()
-            .map(|trained| trained.drift(self.learned.scales.windows()));
-        self.learned.scales.publish(window.start, &mut outlook);
+
+        let mut outlook = self.explain(window, account);
+        let Learned { scales, costs, .. } = &self.learned;
+        let trained = self.trained.as_ref();
+        outlook.drift = trained.map(|trained| trained.drift(scales.windows(), costs.as_ref()));
+        scales.publish(window.start, &mut outlook);
         outlook
     }
 
@@ -241,32 +217,16 @@ impl Forecaster {
         self.learned.scales.members(forecast)
     }
 
-    fn remember(&mut self, window: &Window) {
-        if self
-            .recent
-            .back()
-            .is_some_and(|last| last.end() != window.start)
-        {
-            self.recent.clear();
-        } else if self.recent.len() == REPLAYED_WINDOWS {
-            self.recent.pop_front();
-        }
-        self.recent.push_back(window.clone());
-    }
-
     /// What was observed, and how much of it the requests account for.
-    fn explain(&mut self, window: &Window) -> Outlook {
+    fn explain(&mut self, window: &Window, account: Option<Account>) -> Outlook {
         let capacity = window
             .cpu
             .map(|cpu| f64::from(cpu.capacity))
             .filter(|capacity| capacity.is_finite());
-        let (runner, costs) = (self.runner(), self.learned.costs.as_ref());
-        let mut estimate = runner.map(estimates).unwrap_or_default();
-        let online = || Some(costs?.served(window)?.min(capacity.unwrap_or(f64::MAX)));
-        estimate[Target::Cpu] = estimate[Target::Cpu].or_else(online);
-        let demand = runner
-            .and_then(Runner::demand)
-            .or_else(|| costs?.demand(window));
+        let mut estimate =
+            ByTarget::from_fn(|target| Some(self.runner()?.predict(Network::Lstm, target, 0)?.p50));
+        let priced = account.map(|account| account.estimate.min(capacity.unwrap_or(f64::MAX)));
+        estimate[Target::Cpu] = priced.or(estimate[Target::Cpu]);
 
         let observed = window.values();
         let gap = observed[Target::Cpu].zip(estimate[Target::Cpu]);
@@ -278,31 +238,16 @@ impl Forecaster {
             *mean += (gap - *mean) / UNEXPLAINED_WINDOWS;
             *mean
         });
+        let costs = self.learned.costs.as_ref();
         Outlook {
             observed,
             estimate,
             capacity,
-            demand,
+            demand: account.map(|account| account.demand),
+            gain: costs.and_then(NodeCosts::gain),
+            costliest: costs.map(NodeCosts::costliest).unwrap_or_default(),
             unexplained_cpu,
             ..Outlook::default()
         }
-    }
-
-    fn costliest(&self) -> Vec<TemplateCost> {
-        let busiest = self.learned.costs.iter().flat_map(OnlineCosts::busiest);
-        let costs = busiest.filter_map(|(template, requests_per_second, online)| {
-            let trained = self.model().and_then(|model| model.cost_of(template));
-            Some(TemplateCost {
-                cpu_seconds: trained.or(online)?,
-                template: template.clone(),
-                requests_per_second,
-            })
-        });
-        let load = |cost: &TemplateCost| cost.cpu_seconds * cost.requests_per_second;
-        let mut costs: Vec<TemplateCost> = costs.filter(|cost| load(cost) > 1e-9).collect();
-        costs.sort_unstable_by(|a, b| load(b).total_cmp(&load(a)));
-        costs.truncate(COSTLIEST);
-        costs.shrink_to_fit();
-        costs
     }
 }

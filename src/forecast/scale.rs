@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::Effort;
 use super::ensemble::Combined;
-use super::step::{LARGEST, Step, bounded};
+use super::step::Step;
 use super::track::{Lane, Observation, Track};
 use crate::model::Runner;
+use crate::model::past::{LARGEST, Pasts, bounded};
 use crate::types::{ByTarget, Target, Timestamp};
 
 /// After a longer gap than this, in steps, the levels are stale and must warm up again.
@@ -67,14 +68,22 @@ impl TimeScale {
         self.tracks_mut().for_each(Track::welcome_model);
     }
 
-    /// `cost` is the CPU that the step's requests should need.
-    pub fn observe(
+    /// Takes the next step, with no trained model.
+    pub fn observe(&mut self, step: &impl Step, zone: &TimeZone, attention: Attention) {
+        self.learn(step, zone, attention >= Attention::Study, None);
+        if attention == Attention::Forecast {
+            self.forecast(None);
+        }
+    }
+
+    /// Unless the step `is_searched`, the analogues and periods do not see it. `cost` is the CPU
+    /// that its requests should need.
+    pub fn learn(
         &mut self,
         step: &impl Step,
         zone: &TimeZone,
-        attention: Attention,
+        is_searched: bool,
         cost: Option<f64>,
-        runner: Option<&Runner>,
     ) {
         self.advance_to(step.start(), zone);
         let readings = ByTarget::from_fn(|target| step.reading(target));
@@ -113,8 +122,19 @@ impl TimeScale {
                     _ => None,
                 },
             };
-            track.observe(seen, attention >= Attention::Study);
-            if attention == Attention::Forecast {
+            track.observe(seen, is_searched);
+        }
+    }
+
+    /// What the trained networks read.
+    pub fn pasts(&self) -> Pasts<'_> {
+        ByTarget::from_fn(|target| self.tracks[target].as_ref()?.past())
+    }
+
+    /// Forecasts from the step that was learned last.
+    pub fn forecast(&mut self, runner: Option<&Runner>) {
+        for (target, track) in self.tracks.iter_mut() {
+            if let Some(track) = track {
                 track.forecast(|network, steps| runner?.predict(network, target, steps));
             }
         }
@@ -134,12 +154,6 @@ impl TimeScale {
     pub fn lanes(&self, target: Target) -> impl Iterator<Item = (&Lane, &Combined)> {
         let lanes = self.tracks[target].iter().flat_map(|track| &track.lanes);
         lanes.filter_map(|lane| Some((lane, lane.latest.as_ref()?)))
-    }
-
-    /// Up to `count` of a target's values, oldest first, that end `lag` steps ago.
-    pub fn values(&self, target: Target, lag: usize, count: usize) -> &[f32] {
-        let track = self.tracks[target].as_ref();
-        track.map_or(&[], |track| track.online.values(lag, count))
     }
 
     pub fn ceiling(&self, target: Target) -> f32 {
@@ -171,7 +185,7 @@ impl TimeScale {
         let moved = (start.offset_in(zone) - latest.offset_in(zone)) / i64::from(self.seconds);
         if moved != 0 && self.remembered_steps() > 86_400 / self.seconds {
             self.tracks_mut()
-                .for_each(|track| track.online.move_clock(moved));
+                .for_each(|track| track.online.past.move_clock(moved));
         }
     }
 }

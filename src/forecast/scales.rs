@@ -7,7 +7,6 @@ use super::budget::Effort;
 use super::member::MemberForecasts;
 use super::scale::{Attention, TimeScale};
 use super::step::{OpenRollup, Step};
-use crate::model::Runner;
 use crate::types::{Forecast, Outlook, Quantiles, ROLLUP_SECONDS, Target, Timestamp};
 
 /// How far ahead an agent forecasts, in seconds. Each is rounded up to whole windows.
@@ -81,23 +80,16 @@ impl<T: Step> TimeScales<T> {
             .eq(other.map(|(scale, _)| scale.settings()))
     }
 
-    /// Shows a step to the first scale. `cost` is the CPU that its requests should need.
-    pub fn observe(
-        &mut self,
-        step: &T,
-        zone: &TimeZone,
-        cost: Option<f64>,
-        runner: Option<&Runner>,
-    ) {
-        self.windows_mut()
-            .observe(step, zone, Attention::Forecast, cost, runner);
+    /// Shows a step to the first scale.
+    pub fn observe(&mut self, step: &T, zone: &TimeZone) {
+        self.windows_mut().observe(step, zone, Attention::Forecast);
     }
 
     /// Adds a step to the other scales' rollups, and shows them those that close.
     pub fn roll_up(&mut self, step: &T, zone: &TimeZone) {
         for (scale, open) in &mut self.scales[1..] {
             for rollup in open.add(step, scale.seconds) {
-                scale.observe(&rollup, zone, Attention::Forecast, None, None);
+                scale.observe(&rollup, zone, Attention::Forecast);
             }
         }
     }

@@ -4,10 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::online::Reading;
+use crate::model::past::{LARGEST, bounded};
 use crate::types::{Target, Timestamp, Total, Window};
-
-/// Values are capped here, far beyond any real one, so that no product of two overflows.
-pub const LARGEST: f32 = 1e15;
 
 /// A [`Window`] or a [`Total`].
 pub trait Step: Sized {
@@ -19,13 +17,6 @@ pub trait Step: Sized {
     fn cpu_ceiling(&self) -> Option<f32>;
     /// Adds it to the rollup that holds it, or begins that.
     fn rolled_into(&self, rollup: Option<Self>, seconds: u32) -> Self;
-}
-
-/// A value that is not a number is missing.
-pub fn bounded(value: f64) -> Option<f32> {
-    value
-        .is_finite()
-        .then(|| (value as f32).clamp(0.0, LARGEST))
 }
 
 impl Step for Window {

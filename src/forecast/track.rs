@@ -6,13 +6,11 @@ use super::ensemble::{Combined, Ensemble};
 use super::member::{Member, MemberForecasts};
 use super::pending::Pending;
 use super::score::RunningScore;
-use crate::forecast::online::{DRIVERS, MemoryBudget, OnlineForecasters, PendingExample, Reading};
+use crate::forecast::online::{MemoryBudget, OnlineForecasters, PendingExample, Reading};
 use crate::model::Network;
+use crate::model::past::{DRIVERS, LARGEST, PATIENCE_STEPS, Past};
 use crate::stats::fast::flushed;
 use crate::types::Quantiles;
-
-/// A target that has been missing for more steps than this gets no forecast.
-const PATIENCE_STEPS: u64 = 60;
 
 const REGRET_KEPT: f32 = 0.7;
 
@@ -65,7 +63,7 @@ impl Track {
             lanes: horizons.iter().map(lane).collect(),
             step: 0,
             missing_steps: 0,
-            ceiling: super::step::LARGEST,
+            ceiling: LARGEST,
             regret: 0.0,
         }
     }
@@ -81,7 +79,7 @@ impl Track {
     pub fn skip(&mut self, steps: u64) {
         self.step = self.step.saturating_add_unsigned(steps);
         self.missing_steps = self.missing_steps.saturating_add(steps);
-        self.online.skip(steps);
+        self.online.past.skip(steps);
     }
 
     /// Drops the forecasts that wait for an outcome, since the clock no longer says when it comes.
@@ -91,7 +89,7 @@ impl Track {
 
     /// Forgets the values, and so has no forecast until the next one.
     pub fn forget_past(&mut self, step_seconds: u32, budget: MemoryBudget) {
-        self.online.forget_past(step_seconds, budget);
+        self.online.past = Past::new(step_seconds, budget.history, budget.reach);
         self.forget_pending();
         self.lanes.iter_mut().for_each(|lane| lane.latest = None);
         (self.missing_steps, self.regret) = (u64::MAX, 0.0);
@@ -105,9 +103,11 @@ impl Track {
             Some(reading) => {
                 self.step = self.step.saturating_add(1);
                 self.missing_steps = 0;
-                self.online.observe(reading, seen.drivers);
+                self.online
+                    .past
+                    .observe(reading.value, reading.peak, seen.drivers);
                 if is_searched {
-                    self.online.search();
+                    self.online.past.search();
                 }
             }
             None => self.skip(1),
@@ -124,9 +124,14 @@ impl Track {
         }));
     }
 
+    /// Its past and the steps since its last value, unless those are too many to forecast from.
+    pub fn past(&self) -> Option<(&Past, u64)> {
+        (self.missing_steps <= PATIENCE_STEPS).then_some((&self.online.past, self.missing_steps))
+    }
+
     /// Forecasts from the step that was observed last.
     pub fn forecast(&mut self, trained: impl Fn(Network, u32) -> Option<Quantiles>) {
-        if self.missing_steps > PATIENCE_STEPS {
+        if self.past().is_none() {
             return self.lanes.iter_mut().for_each(|lane| lane.latest = None);
         }
         for (lane, (online, case)) in self

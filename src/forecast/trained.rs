@@ -1,11 +1,15 @@
-//! The trained model in use: its estimates, and the signs that it no longer fits.
+//! The trained model in use, and the signs that it no longer fits.
+
+use std::sync::Arc;
 
 use super::scale::TimeScale;
 use super::score::MEMORY_STEPS;
-use crate::costs::unsaturated_cpu;
-use crate::model::{Network, Runner};
+use crate::costs::NodeCosts;
+use crate::model::past::Pasts;
+use crate::model::{Model, Network, Runner};
 use crate::stats::fast::{ewma_rate, ewma_update};
-use crate::types::{ByTarget, Drift, Target, Window};
+use crate::stats::geometric_mean;
+use crate::types::{Drift, Target, Window};
 
 pub struct ActiveModel {
     pub runner: Runner,
@@ -13,66 +17,35 @@ pub struct ActiveModel {
     /// Running means of requests, and of those with a template that the model has not seen.
     requests: f32,
     unknown: f32,
-    /// Running means of observed CPU and of its cost, over this many unsaturated windows.
-    costed: u32,
-    cpu: f32,
-    cost: f32,
-}
-
-/// What the last window's requests should cost. It depends on the model and the log alone.
-pub fn estimates(runner: &Runner) -> ByTarget<Option<f64>> {
-    ByTarget::from_fn(|target| {
-        let lstm = || Some(runner.predict(Network::Lstm, target, 0)?.p50);
-        match target {
-            Target::Cpu => runner.cpu_estimate().or_else(lstm),
-            _ => lstm(),
-        }
-    })
 }
 
 impl ActiveModel {
-    pub fn new(runner: Runner) -> Self {
+    pub fn new(model: Arc<Model>) -> Self {
         Self {
-            runner,
+            runner: Runner::new(model),
             windows: 0,
             requests: 0.0,
             unknown: 0.0,
-            costed: 0,
-            cpu: 0.0,
-            cost: 0.0,
         }
     }
 
-    pub fn observe(&mut self, window: &Window) {
-        self.runner.observe(window);
+    /// The pasts must include this window.
+    pub fn observe(&mut self, window: &Window, pasts: &Pasts) {
+        self.runner.observe(window, pasts);
         self.windows = self.windows.saturating_add(1);
-        let (requests, rate) = (
-            window.requests() as f32,
-            ewma_rate(self.windows, MEMORY_STEPS.recip()),
-        );
+        let rate = ewma_rate(self.windows, MEMORY_STEPS.recip());
+        let requests = window.requests() as f32;
+        let unknown = requests * self.runner.unknown_share() as f32;
         ewma_update(&mut self.requests, requests, rate);
-        ewma_update(
-            &mut self.unknown,
-            requests * self.runner.unknown_share() as f32,
-            rate,
-        );
-
-        if let Some((cpu, cost)) = unsaturated_cpu(window).zip(self.runner.served_cost()) {
-            self.costed = self.costed.saturating_add(1);
-            let rate = ewma_rate(self.costed, MEMORY_STEPS.recip());
-            ewma_update(&mut self.cpu, cpu as f32, rate);
-            ewma_update(&mut self.cost, cost as f32, rate);
-        }
+        ewma_update(&mut self.unknown, unknown, rate);
     }
 
-    pub fn drift(&self, windows: &TimeScale) -> Drift {
-        let ratio =
-            |above: f32, below: f32| (below > 0.0).then(|| f64::from(above) / f64::from(below));
+    pub fn drift(&self, windows: &TimeScale, costs: Option<&NodeCosts>) -> Drift {
         Drift {
             windows: self.windows,
             error_ratio: self.error_ratio(windows),
-            unknown_share: ratio(self.unknown, self.requests).unwrap_or(0.0),
-            cost_ratio: ratio(self.cpu, self.cost),
+            unknown_share: (self.unknown / self.requests.max(f32::MIN_POSITIVE)).into(),
+            cost_ratio: costs.and_then(NodeCosts::drift),
         }
     }
 
@@ -83,13 +56,12 @@ impl ActiveModel {
         let rows = rows.filter(|row| {
             row.network == Network::Lstm && matches!(row.target, Target::Cpu | Target::Requests)
         });
-        let logs = rows.filter_map(|row| {
+        let ratios = rows.filter_map(|row| {
             let (lane, _) = windows
                 .lanes(row.target)
                 .find(|(lane, _)| lane.steps == row.horizon)?;
-            Some((lane.lstm_tally.error_ratio()? * row.last_value_mae / row.mae).ln())
+            Some(lane.lstm_tally.error_ratio()? * row.last_value_mae / row.mae)
         });
-        let logs: Vec<f64> = logs.filter(|log| log.is_finite()).collect();
-        (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
+        geometric_mean(ratios.filter(|ratio| ratio.is_normal()))
     }
 }

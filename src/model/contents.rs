@@ -1,12 +1,15 @@
+//! A model, and what it holds.
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::features::FeatureLayout;
 use super::predictors::{TrainedCgp, TrainedLstm};
 use super::{Network, Preset, file};
-use crate::costs::prices::Costs;
-use crate::costs::vocabulary::SHARED_SLOT;
+use crate::costs::Prices;
+use crate::costs::fitted::Costs;
 use crate::nn::Device;
+use crate::nn::lstm::Engine;
 use crate::types::{Target, Template, Timestamp};
 
 /// What training found, checked to be safe to run, under a version that names these very contents.
@@ -14,9 +17,10 @@ use crate::types::{Target, Template, Timestamp};
 pub struct Model {
     contents: Contents,
     version: String,
-    pub(super) gpu: Option<candle_core::Device>,
+    pub(super) engine: Engine,
 }
 
+/// All that a model file holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contents {
     pub layout: FeatureLayout,
@@ -44,6 +48,7 @@ pub struct Summary {
     pub validation: Vec<Validation>,
 }
 
+/// One network's error on the windows held back.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Validation {
     pub network: Network,
@@ -66,7 +71,7 @@ impl Model {
         Ok(Self {
             contents,
             version,
-            gpu: None,
+            engine: Engine::Kernels,
         })
     }
 
@@ -77,7 +82,7 @@ impl Model {
     /// Makes this model's runners use a device.
     pub fn on(self, device: Device) -> Result<Self> {
         Ok(Self {
-            gpu: device.open()?,
+            engine: device.open()?,
             ..self
         })
     }
@@ -113,18 +118,9 @@ impl Model {
         self.contents.layout.costs.as_ref()
     }
 
-    /// CPU-seconds for one request. Rare and unknown templates share one figure.
-    pub fn cost_of(&self, template: &Template) -> Option<f64> {
-        let slot = self.contents.layout.vocabulary.slot(template.id());
-        Some(self.costs()?.by_template.weights[slot.unwrap_or(SHARED_SLOT) as usize].into())
-    }
-
-    /// CPU-seconds for one request of each template that has its own figure, commonest first.
-    pub fn template_costs(&self) -> impl Iterator<Item = (&Template, f64)> {
-        let costs = self
-            .costs()
-            .into_iter()
-            .flat_map(|costs| &costs.by_template.weights[1..]);
-        self.vocabulary().iter().zip(costs.map(|&cost| cost.into()))
+    /// Those of the group's median node, if it has costs.
+    pub fn prices(&self) -> Option<Prices> {
+        let vocabulary = self.contents.layout.vocabulary.clone();
+        Some(Prices::new(vocabulary, self.costs()?.clone()))
     }
 }

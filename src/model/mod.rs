@@ -3,6 +3,7 @@
 pub mod features;
 pub mod past;
 pub mod predictors;
+pub mod preset;
 
 mod contents;
 mod file;
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Model, Summary, Validation};
 pub use file::MAX_MODEL_BYTES;
-pub use runner::Runner;
+pub use preset::Preset;
+pub use runner::{Replay, Runner};
 
 /// A trained network that can be asked for a prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,14 +39,4 @@ impl Network {
             Self::Cgp => "cgp",
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Preset {
-    /// The most accurate settings
-    #[default]
-    Default,
-    /// The networks as their papers describe them
-    Published,
 }

@@ -2,16 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Preset;
-use super::features::{ANCHORS, Basis, FeatureLayout, Frame, RECENT};
+use super::features::{Basis, FeatureLayout, Frame};
 use crate::nn::cgp::Program;
 use crate::nn::lstm::Lstm;
 use crate::types::Target;
-
-/// How many of the latest values a published CGP network reads.
-pub const CGP_LAGS: usize = 10;
-/// The most points that one predicts.
-pub const CGP_POINTS: usize = RECENT - CGP_LAGS + 1;
 
 /// The 0.1, 0.5 and 0.9 quantiles, in a [`Basis`]'s units above its base.
 pub type QuantileOffsets = [f32; 3];
@@ -55,11 +49,12 @@ impl LstmRole {
         }
     }
 
-    pub fn inputs(self, preset: Preset, frame: &Frame) -> &[(u32, f32)] {
-        match (self, preset) {
-            (Self::History, _) => &frame.inputs[..frame.requests_from],
-            (Self::Forecast, Preset::Default) => frame.relative_inputs(),
-            _ => &frame.inputs[frame.requests_from..],
+    /// The part of a frame that it reads.
+    pub fn inputs<'a>(self, layout: &FeatureLayout, frame: &'a Frame) -> &'a [(u32, f32)] {
+        match self {
+            Self::Estimate => &frame.inputs[frame.requests_from..],
+            Self::Forecast => layout.design().forecast_inputs(frame),
+            Self::History => &frame.inputs[..frame.requests_from],
         }
     }
 
@@ -76,33 +71,18 @@ impl LstmRole {
             _ => &frame.forecasts,
         }
     }
-
-    /// The network's outputs for each prediction. By default they are the logarithms of the
-    /// distances down to p10 and up to p90, then the anchors' weights.
-    pub fn outputs_each(self, preset: Preset) -> usize {
-        match (self, preset) {
-            (_, Preset::Published) => 1,
-            (Self::Estimate, _) => 3,
-            _ => 2 + ANCHORS,
-        }
-    }
 }
 
-/// Reads one prediction's outputs in the default preset.
-pub fn read_quantiles(outputs: &[f32], basis: &Basis) -> QuantileOffsets {
-    let median = outputs[2..]
-        .iter()
-        .zip(&basis.anchors)
-        .map(|(weight, anchor)| weight * anchor)
-        .sum();
-    let spread = |output: f32| output.clamp(-10.0, 6.0).exp();
-    [
-        median - spread(outputs[0]),
-        median,
-        median + spread(outputs[1]),
-    ]
+/// The right answer to one prediction.
+#[derive(Clone, Copy)]
+pub struct Label {
+    /// In its basis's units above its base.
+    pub offset: f32,
+    /// That unit over the node's mean one. Errors times this add up to the node's MAE, rescaled.
+    pub weight: f32,
 }
 
+/// One of a model's LSTMs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TrainedLstm {
     pub role: LstmRole,
@@ -112,25 +92,26 @@ pub struct TrainedLstm {
 }
 
 impl TrainedLstm {
+    /// Reads one prediction from all the network's outputs.
     pub fn offsets(
         &self,
-        preset: Preset,
+        layout: &FeatureLayout,
         outputs: &[f32],
         index: usize,
         basis: &Basis,
     ) -> QuantileOffsets {
-        let each = self.role.outputs_each(preset);
-        match preset {
-            Preset::Default => read_quantiles(&outputs[index * each..][..each], basis),
-            Preset::Published => self.bands[index].around(outputs[index].max(0.0)),
-        }
+        let each = layout.design().outputs_each(self.role);
+        let band = self.bands.get(index).copied().unwrap_or_default();
+        layout
+            .design()
+            .offsets(&outputs[index * each..][..each], basis, band)
     }
 
     pub(super) fn is_sound(&self, layout: &FeatureLayout) -> bool {
         let (shape, predictions) = (self.net.shape(), self.role.prediction_count(layout));
         shape.inputs == self.role.input_count(layout)
-            && shape.outputs == predictions * self.role.outputs_each(layout.preset)
-            && (layout.preset == Preset::Default || self.bands.len() == predictions)
+            && shape.outputs == predictions * layout.design().outputs_each(self.role)
+            && (!layout.preset.settings().lstm.gives_points || self.bands.len() == predictions)
             && self.net.weights().iter().all(|weight| weight.is_finite())
     }
 }
@@ -145,62 +126,15 @@ pub struct TrainedCgp {
 }
 
 impl TrainedCgp {
-    /// Names for the program's inputs.
-    pub fn input_names(preset: Preset) -> Vec<String> {
-        let anchors: [&str; ANCHORS] = [
-            "bias",
-            "previous",
-            "median of 5",
-            "median of 15",
-            "median of 48",
-            "quick average",
-            "slow average",
-            "cycle's change",
-            "cycle's level",
-            "day's change",
-            "day's level",
-        ];
-        let lags = (0..CGP_LAGS).map(|ago| format!("y[t-{ago}]"));
-        match preset {
-            Preset::Default => anchors.map(String::from).into(),
-            Preset::Published => std::iter::once("bias".into()).chain(lags).collect(),
-        }
-    }
-
-    /// What a published network read so many windows ago.
-    pub fn published_inputs(frame: &Frame, ago: usize) -> [f32; CGP_LAGS + 1] {
-        std::array::from_fn(|input| {
-            input
-                .checked_sub(1)
-                .map_or(1.0, |lag| frame.recent[ago + lag])
-        })
-    }
-
-    /// The prediction, in the basis's units above its base.
-    pub fn point(&self, preset: Preset, frame: &Frame, basis: &Basis) -> f32 {
-        if preset == Preset::Default {
-            return self.program.run(&basis.anchors, 0);
-        }
-        // Earlier positions of the sliding window predicted this instant too, from further off.
-        let outputs = self.horizon as usize - 1..self.program.outputs();
-        let made = outputs.clone().enumerate();
-        let made = made.map(|(ago, output)| {
-            self.program
-                .run(&Self::published_inputs(frame, ago), output)
-        });
-        made.sum::<f32>() / outputs.len() as f32
-    }
-
     pub(super) fn is_sound(&self, layout: &FeatureLayout) -> bool {
-        let outputs = self.program.outputs();
-        let outputs_fit = match layout.preset {
-            Preset::Default => outputs == 1,
-            Preset::Published => (self.horizon as usize..=CGP_POINTS).contains(&outputs),
+        let outputs = match layout.preset.settings().cgp.sliding_points {
+            Some(points) => self.horizon as usize..=points,
+            None => 1..=1,
         };
-        outputs_fit
+        outputs.contains(&self.program.outputs())
             && layout.forecast_index(self.target, self.horizon).is_some()
             && self
                 .program
-                .is_sound(Self::input_names(layout.preset).len())
+                .is_sound(layout.design().cgp_input_names().len())
     }
 }

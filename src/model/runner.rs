@@ -1,55 +1,41 @@
-use std::collections::VecDeque;
+//! Running a model's networks over a service's windows.
+
 use std::sync::Arc;
 
-use anyhow::Result;
-
 use super::features::{Basis, Encoder, FeatureLayout, Frame};
+use super::past::{Pasts, ReplayedPasts};
 use super::predictors::{LstmRole, QuantileOffsets};
 use super::{Model, Network};
-use crate::nn::lstm::{Lstm, SparseRows, StreamingPass, TensorPass};
-use crate::types::{Quantiles, Target, Timestamp, Window};
+use crate::nn::lstm::{Engine, Inference};
+use crate::types::{Quantiles, Target, Window};
 
 /// Runs a model over one service's windows. All the work is done in [`Runner::observe`].
-///
-/// It keeps running levels and earlier cycles, so it does better once it has seen some history.
 pub struct Runner {
     model: Arc<Model>,
     encoder: Encoder,
     frame: Frame,
     /// For each of the model's LSTMs: what runs it, and its last outputs.
-    engines: Vec<(Engine, Vec<f32>)>,
+    engines: Vec<(Inference, Vec<f32>)>,
 }
 
-enum Engine {
-    Kernels(StreamingPass),
-    /// With the rows of the last sequence.
-    Tensors(TensorPass, VecDeque<Vec<(u32, f32)>>),
+/// A runner that has no forecaster beside it, and so keeps the targets' pasts itself.
+pub struct Replay {
+    runner: Runner,
+    pasts: ReplayedPasts,
 }
 
-impl Engine {
-    fn new(net: &Lstm, gpu: Option<&candle_core::Device>) -> Self {
-        match gpu {
-            None => Self::Kernels(StreamingPass::new(net)),
-            Some(gpu) => Self::Tensors(
-                TensorPass::new(gpu.clone()),
-                vec![Vec::new(); net.shape().steps].into(),
-            ),
+impl Replay {
+    pub fn new(model: Arc<Model>) -> Self {
+        Self {
+            runner: Runner::new(model),
+            pasts: ReplayedPasts::default(),
         }
     }
 
-    fn advance(&mut self, net: &Lstm, row: &[(u32, f32)]) -> Result<&[f32]> {
-        match self {
-            Self::Kernels(stream) => Ok(stream.advance(net, row)),
-            Self::Tensors(pass, sequence) => {
-                sequence.pop_front();
-                sequence.push_back(row.to_vec());
-                let mut rows = SparseRows::new();
-                sequence
-                    .iter()
-                    .for_each(|row| rows.push(row.iter().copied()));
-                Ok(pass.forward(net, &rows, &[rows.len() - 1], None)?)
-            }
-        }
+    /// Takes the next window, and gives the runner to ask about it.
+    pub fn observe(&mut self, window: &Window) -> &Runner {
+        self.runner.observe(window, &self.pasts.observe(window));
+        &self.runner
     }
 }
 
@@ -60,7 +46,7 @@ impl Runner {
             encoder: Encoder::new(&model.contents().layout),
             frame: Frame::default(),
             engines: lstms
-                .map(|lstm| (Engine::new(&lstm.net, model.gpu.as_ref()), Vec::new()))
+                .map(|lstm| (model.engine.inference(&lstm.net), Vec::new()))
                 .collect(),
             model,
         }
@@ -70,30 +56,22 @@ impl Runner {
         &self.model
     }
 
-    /// Spares a new runner the wait for its levels and cycles: see [`Encoder::recall`].
-    pub fn recall<'a>(&mut self, last_start: Timestamp, past: impl Fn(Target) -> &'a [f32]) {
-        self.encoder
-            .recall(&self.model.contents().layout, last_start, past);
-    }
-
-    /// Takes the next window; gaps are fine. A window of another width than the model's is ignored.
-    pub fn observe(&mut self, window: &Window) {
+    /// Takes the next window, with the pasts that include it. A window of another width than the
+    /// model's is ignored.
+    pub fn observe(&mut self, window: &Window, pasts: &Pasts) {
         let contents = self.model.contents();
         if window.seconds != contents.layout.window_seconds {
             return;
         }
-        self.encoder.observe(&contents.layout, window);
-        self.encoder.encode(&contents.layout, &mut self.frame);
+        self.encoder
+            .encode(&contents.layout, window, pasts, &mut self.frame);
         for (lstm, (engine, outputs)) in contents.lstms.iter().zip(&mut self.engines) {
             outputs.clear();
-            match engine.advance(
-                &lstm.net,
-                lstm.role.inputs(contents.layout.preset, &self.frame),
-            ) {
+            match engine.advance(&lstm.net, lstm.role.inputs(&contents.layout, &self.frame)) {
                 Ok(fresh) => outputs.extend_from_slice(fresh),
                 Err(error) => {
                     tracing::warn!("the GPU failed, so an LSTM moves to the CPU: {error:#}");
-                    *engine = Engine::new(&lstm.net, None);
+                    *engine = Engine::Kernels.inference(&lstm.net);
                 }
             }
         }
@@ -134,23 +112,6 @@ impl Runner {
             .then_some(Quantiles { p10, p50, p90 })
     }
 
-    /// The cost model's closest figure for the last window's CPU, up to capacity. It reads the
-    /// requests and their summed latency, and never the CPU itself.
-    pub fn cpu_estimate(&self) -> Option<f64> {
-        let estimate = self.model.costs()?.estimate(self.encoder.traffic()?);
-        finite(estimate.min(self.encoder.capacity()))
-    }
-
-    /// The CPU for the last window's served requests, by their templates' costs, with no ceiling.
-    pub fn served_cost(&self) -> Option<f64> {
-        finite(self.model.costs()?.served(self.encoder.traffic()?))
-    }
-
-    /// The same with the rejected requests too.
-    pub fn demand(&self) -> Option<f64> {
-        finite(self.model.costs()?.demand(self.encoder.traffic()?))
-    }
-
     /// The share of the last window's requests whose template training never saw.
     pub fn unknown_share(&self) -> f64 {
         self.encoder
@@ -167,10 +128,7 @@ impl Runner {
         let (lstm, (_, outputs)) =
             lstms.find(|(lstm, (_, outputs))| lstm.role == role && !outputs.is_empty())?;
         let basis = role.bases(&self.frame)[index].as_ref()?;
-        Some((
-            basis,
-            lstm.offsets(self.layout().preset, outputs, index, basis),
-        ))
+        Some((basis, lstm.offsets(self.layout(), outputs, index, basis)))
     }
 
     fn read_cgp(
@@ -185,11 +143,7 @@ impl Runner {
         Some((
             basis,
             cgp.band
-                .around(cgp.point(self.layout().preset, &self.frame, basis)),
+                .around(self.layout().design().cgp_point(cgp, &self.frame, basis)),
         ))
     }
-}
-
-fn finite(value: f32) -> Option<f64> {
-    value.is_finite().then_some(value.into())
 }

@@ -3,9 +3,12 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::features::{Basis, Frame};
-use super::predictors::{Band, CGP_LAGS, TrainedCgp};
+use super::predictors::{Band, TrainedCgp};
+use super::preset::CGP_LAGS;
 use super::*;
+use crate::costs::NodeCosts;
 use crate::nn::Device;
+use crate::nn::lstm::Engine;
 use crate::types::{Cpu, Latency, Target, TemplateCount, Timestamp, Window};
 
 /// From the demo's recording, with narrow LSTMs to keep it small.
@@ -14,9 +17,11 @@ const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/model-v1.model");
 const HEADER: usize = 44;
 
 /// Runs a model over twenty made-up windows of its own commonest templates.
-fn run(model: Model) -> Runner {
+fn cpu_answers(model: Model) -> [Option<f64>; 5] {
     let templates: Vec<_> = model.vocabulary().iter().take(8).cloned().collect();
-    let mut runner = Runner::new(Arc::new(model));
+    let mut costs = NodeCosts::default();
+    costs.set_prices(model.prices());
+    let (mut replay, mut answers) = (Replay::new(Arc::new(model)), [None; 5]);
     for second in 0..20u32 {
         let count = |(template, index): (_, u32)| TemplateCount {
             template: Clone::clone(template),
@@ -34,29 +39,39 @@ fn run(model: Model) -> Runner {
             ..Window::unknown(Timestamp::from_seconds(second.into()), 1)
         };
         window.sort_templates();
-        runner.observe(&window);
+        let runner = replay.observe(&window);
+        let median = |network, horizon| Some(runner.predict(network, Target::Cpu, horizon)?.p50);
+        // With no CPU to learn a gain from, the costs are the model's own.
+        let account = costs.observe(&Window {
+            cpu: None,
+            ..window
+        });
+        answers = [
+            account.map(|account| account.estimate),
+            median(Network::Lstm, 0),
+            median(Network::Lstm, 1),
+            median(Network::HistoryLstm, 1),
+            median(Network::Cgp, 1),
+        ];
     }
-    runner
-}
-
-fn cpu_answers(runner: &Runner) -> [Option<f64>; 5] {
-    let median = |network, horizon| Some(runner.predict(network, Target::Cpu, horizon)?.p50);
-    [
-        runner.cpu_estimate(),
-        median(Network::Lstm, 0),
-        median(Network::Lstm, 1),
-        median(Network::HistoryLstm, 1),
-        median(Network::Cgp, 1),
-    ]
+    answers
 }
 
 #[track_caller]
 fn assert_fixtures_answers(model: Model) {
-    let found = cpu_answers(&run(model));
-    let recorded = [0.51779, 0.51609, 0.27966, 0.28584, 0.28392];
-    let mut pairs = found.iter().zip(recorded);
+    let found = cpu_answers(model);
+    let found = found.map(Option::unwrap);
+    let are_within = |expected: [f64; 5], gap: f64| {
+        let mut pairs = found.iter().zip(expected);
+        pairs.all(|(found, expected)| (found - expected).abs() < gap)
+    };
     assert!(
-        pairs.all(|(found, recorded)| (found.unwrap() - recorded).abs() < 1e-4),
+        are_within([0.51779, 0.51609, 0.27740, 0.28345, 0.28073], 1e-4),
+        "{found:?}"
+    );
+    // What 0.1.0 said, whose networks read averages of slightly other lengths.
+    assert!(
+        are_within([0.51779, 0.51609, 0.27966, 0.28584, 0.28392], 0.004),
         "{found:?}"
     );
 }
@@ -72,7 +87,7 @@ fn a_stored_model_opens_and_predicts_what_it_did() {
 #[test]
 fn the_gpus_inference_code_run_on_the_cpu_predicts_the_same() {
     let mut model = Model::from_bytes(FIXTURE).unwrap();
-    model.gpu = Some(candle_core::Device::Cpu);
+    model.engine = Engine::Candle(candle_core::Device::Cpu);
     assert_fixtures_answers(model);
 }
 
@@ -148,7 +163,7 @@ fn any_change_to_the_metadata_is_refused_or_runs_to_finite_answers() {
         body[rng.usize(..metadata)] ^= 1 << rng.u8(..8);
         if let Ok(model) = Model::from_bytes(&file::seal(&body)) {
             opened += 1;
-            let answers = cpu_answers(&run(model));
+            let answers = cpu_answers(model);
             assert!(answers.into_iter().flatten().all(f64::is_finite));
         }
     }
@@ -178,7 +193,7 @@ fn a_published_cgp_network_averages_its_earlier_predictions_of_an_instant() {
             program,
             band: Band::default(),
         };
-        cgp.point(Preset::Published, &frame, &unread)
+        Preset::Published.design().cgp_point(&cgp, &frame, &unread)
     });
     assert_eq!(
         points,

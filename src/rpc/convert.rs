@@ -142,6 +142,7 @@ impl proto::Prediction {
             cpu_scope: prediction.cpu_scope.clone(),
             capacity: outlook.capacity,
             demand: outlook.demand,
+            gain: outlook.gain,
             unexplained_cpu: outlook.unexplained_cpu,
             scores: scores.map(proto::Score::new).collect(),
             drift: outlook.drift.map(|drift| proto::Drift {
@@ -188,6 +189,7 @@ impl From<proto::Prediction> for Prediction {
             }),
             capacity: finite(message.capacity),
             demand: finite(message.demand),
+            gain: finite(message.gain).filter(|&gain| gain > 0.0),
             unexplained_cpu: finite(message.unexplained_cpu),
             scores: message
                 .scores

@@ -6,18 +6,19 @@ pub const TINY: f32 = 1e-18;
 /// The most values that [`SmallSample`] holds.
 pub const SAMPLE_SIZE: usize = 64;
 
+/// Zero in place of anything below [`TINY`].
 #[inline]
 pub fn flushed(value: f32) -> f32 {
     if value.abs() < TINY { 0.0 } else { value }
 }
 
-/// Moves a running average a share of the way to a value.
+/// Moves an exponentially weighted moving average (EWMA) a share of the way to a value.
 #[inline]
 pub fn ewma_update(average: &mut f32, value: f32, share: f32) {
     *average = flushed(*average + share * (value - *average));
 }
 
-/// The share for a running average of `count` values: their plain mean, until `least` takes over.
+/// The share for an EWMA of `count` values: their plain mean, until `least` takes over.
 #[inline]
 pub fn ewma_rate(count: u32, least: f32) -> f32 {
     (count.max(1) as f32).recip().max(least)
@@ -38,16 +39,50 @@ pub fn squash(value: f32) -> f32 {
 
 /// Turns scores into weights that sum to 1.
 pub fn softmax<const N: usize>(mut scores: [f32; N]) -> [f32; N] {
-    let highest = scores.iter().copied().fold(f32::MIN, f32::max);
-    for score in &mut scores {
-        // (1 + x/64)^64 is close to e^x wherever the weight matters.
-        let root = 1.0 + (*score - highest).max(-24.0) / 64.0;
-        let eighth = root * root * (root * root) * (root * root * (root * root));
-        *score = eighth * eighth * (eighth * eighth) * (eighth * eighth * (eighth * eighth));
-    }
-    let scale = scores.iter().sum::<f32>().recip();
-    scores.iter_mut().for_each(|score| *score *= scale);
+    softmax_in_place(&mut scores);
     scores
+}
+
+/// The same for a slice.
+#[inline(always)]
+pub fn softmax_in_place(row: &mut [f32]) {
+    let largest = reduce(row, f32::MIN, |a, b| if a > b { a } else { b });
+    for value in row.iter_mut() {
+        *value = exp(*value - largest);
+    }
+    let scale = reduce(row, 0.0, |a, b| a + b).recip();
+    for value in row {
+        *value *= scale;
+    }
+}
+
+#[inline(always)]
+fn reduce(row: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    // Independent accumulators, since the compiler may not reorder a sum of floats.
+    const LANES: usize = 16;
+    let (mut lanes, (lines, rest)) = ([start; LANES], row.as_chunks::<LANES>());
+    for line in lines {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], line[lane]);
+        }
+    }
+    lanes.iter().chain(rest).copied().fold(start, combine)
+}
+
+/// `e^x` for `x <= 0`, within a few millionths. Below -40 it is zero, which keeps subnormal numbers
+/// out of the gradients.
+#[inline(always)]
+fn exp(x: f32) -> f32 {
+    // Adding this leaves the nearest integer in the low bits of the mantissa.
+    const ROUND: f32 = 12_582_912.0;
+    let rounded = x * std::f32::consts::LOG2_E + ROUND;
+    let rest = x - (rounded - ROUND) * std::f32::consts::LN_2;
+    let series = 1.0
+        + rest
+            * (1.0
+                + rest * (0.5 + rest * (1.0 / 6.0 + rest * (1.0 / 24.0 + rest * (1.0 / 120.0)))));
+    let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+    if x > -40.0 { series * power } else { 0.0 }
 }
 
 /// Values after the last whole group of eight are left out.
@@ -108,8 +143,16 @@ mod tests {
     }
 
     #[test]
+    fn the_exponential_matches_the_standard_library() {
+        for x in (0..3990).map(|step| step as f32 / -100.0) {
+            assert!((exp(x) / x.exp() - 1.0).abs() < 1e-5, "{x}");
+        }
+        assert_eq!(exp(f32::NEG_INFINITY), 0.0);
+    }
+
+    #[test]
     fn softmax_is_close_to_the_exact_one() {
         let [low, high, none] = softmax([1000.0, 1001.0, -1e30]);
-        assert!((high / low - std::f32::consts::E).abs() < 0.03 && none < 1e-12);
+        assert!((high / low - std::f32::consts::E).abs() < 1e-4 && none == 0.0);
     }
 }

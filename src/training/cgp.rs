@@ -3,40 +3,16 @@
 use rayon::prelude::*;
 
 use super::TrainOptions;
-use super::dataset::{Dataset, Label, band};
+use super::dataset::{Dataset, band};
 use super::progress::Progress;
-use crate::model::Preset;
 use crate::model::features::ANCHORS;
-use crate::model::predictors::{Band, CGP_LAGS, CGP_POINTS, LstmRole, TrainedCgp};
-use crate::nn::cgp::{Program, Samples, Search, Weights};
+use crate::model::predictors::{Band, LstmRole, TrainedCgp};
+use crate::model::preset::{CGP_LAGS, sliding_inputs};
+use crate::nn::cgp::{Program, Samples, Search};
 use crate::stats::spread;
 
+/// A search scores at most this many examples, which bounds its time.
 const MAX_SAMPLES: usize = 4096;
-
-const PUBLISHED: Search = Search {
-    seed: 0,
-    nodes: 0,
-    mutation: 0.1,
-    weights: Weights::Redrawn,
-    starts_silent: false,
-    generations: 2000,
-    target_error: 0.01,
-};
-const PUBLISHED_SEEDS: u64 = 5;
-const PUBLISHED_SIZES: [usize; 3] = [50, 100, 500];
-/// MAPE divides by no less than this share of the maximum, as it is undefined at zero load.
-const MAPE_FLOOR: f32 = 0.01;
-
-const DEFAULT: Search = Search {
-    seed: 0,
-    nodes: 50,
-    mutation: 0.03,
-    weights: Weights::Nudged,
-    starts_silent: true,
-    generations: 2000,
-    target_error: 0.0,
-};
-const DEFAULT_SEEDS: u64 = 3;
 
 /// The winner for each target and horizon, in order.
 pub fn fit(dataset: &Dataset, options: &TrainOptions, progress: &Progress) -> Vec<TrainedCgp> {
@@ -45,16 +21,17 @@ pub fn fit(dataset: &Dataset, options: &TrainOptions, progress: &Progress) -> Ve
         progress.advance(1.0);
         return Vec::new();
     }
-    if options.preset == Preset::Published {
-        return fit_published(dataset, options, progress);
+    let settings = &options.preset.settings().cgp;
+    if let Some(points) = settings.sliding_points {
+        return fit_sliding(dataset, points, options, progress);
     }
     let fit_one = |index| {
-        let samples = default_samples(dataset, index);
-        let searches: Vec<_> = searches(DEFAULT, DEFAULT_SEEDS, options).collect();
+        let samples = anchored_samples(dataset, index);
+        let searches: Vec<_> = searches(options).collect();
         // No generations leave the last value, which stays if no search beats it.
         let searches = searches.into_par_iter().chain([Search {
             generations: 0,
-            ..DEFAULT
+            ..settings.search
         }]);
         let programs: Vec<_> = searches
             .map(|search| search.run(&samples).program)
@@ -68,26 +45,19 @@ pub fn fit(dataset: &Dataset, options: &TrainOptions, progress: &Progress) -> Ve
         .collect()
 }
 
-/// The paper's grid, on the first target: CPU, if there is any.
-fn fit_published(
+/// One grid for all horizons of the first target: CPU, if there is any.
+fn fit_sliding(
     dataset: &Dataset,
+    most_points: usize,
     options: &TrainOptions,
     progress: &Progress,
 ) -> Vec<TrainedCgp> {
-    let samples: Vec<_> = (1..=CGP_POINTS)
-        .map(|points| published_samples(dataset, points))
+    let samples: Vec<_> = (1..=most_points)
+        .map(|points| sliding_samples(dataset, points))
         .collect();
-    let mut grid = Vec::new();
-    for nodes in PUBLISHED_SIZES {
-        for search in searches(Search { nodes, ..PUBLISHED }, PUBLISHED_SEEDS, options) {
-            grid.extend(
-                samples
-                    .iter()
-                    .filter(|samples| !samples.is_empty())
-                    .map(|samples| (search, samples)),
-            );
-        }
-    }
+    let usable = || samples.iter().filter(|samples| !samples.is_empty());
+    let grid = searches(options).flat_map(|search| usable().map(move |samples| (search, samples)));
+    let grid: Vec<_> = grid.collect();
     let run = |(search, samples): &(Search, &Samples)| {
         let program = search.run(samples).program;
         progress.advance(1.0 / grid.len() as f64);
@@ -107,17 +77,21 @@ fn fit_published(
     winners.collect()
 }
 
-fn searches(search: Search, seeds: u64, options: &TrainOptions) -> impl Iterator<Item = Search> {
-    let generations = (search.generations as f64 * options.effort).ceil() as usize;
-    let first = options.seed.wrapping_mul(seeds);
-    (0..seeds).map(move |offset| Search {
-        seed: first.wrapping_add(offset),
-        generations,
-        ..search
+fn searches(options: &TrainOptions) -> impl Iterator<Item = Search> {
+    let settings = &options.preset.settings().cgp;
+    let generations = (settings.search.generations as f64 * options.effort).ceil() as usize;
+    let first = options.seed.wrapping_mul(settings.seeds);
+    settings.sizes.iter().flat_map(move |&nodes| {
+        (0..settings.seeds).map(move |offset| Search {
+            seed: first.wrapping_add(offset),
+            nodes,
+            generations,
+            ..settings.search
+        })
     })
 }
 
-fn default_samples(dataset: &Dataset, index: usize) -> Samples {
+fn anchored_samples(dataset: &Dataset, index: usize) -> Samples {
     let labelled: Vec<_> = dataset
         .labelled(&dataset.fitting, LstmRole::Forecast, index)
         .collect();
@@ -128,25 +102,18 @@ fn default_samples(dataset: &Dataset, index: usize) -> Samples {
     samples
 }
 
-fn published_samples(dataset: &Dataset, points: usize) -> Samples {
+fn sliding_samples(dataset: &Dataset, points: usize) -> Samples {
     let mut samples = Samples::new(CGP_LAGS + 1, points);
     for example in spread(&dataset.fitting, MAX_SAMPLES) {
         if let Some(next) = example.next_values.get(..points) {
             let labels: Vec<_> = next
                 .iter()
-                .map(|&value| (value, mape_weight(value)))
+                .map(|&label| (label.offset, dataset.layout.design().cgp_weight(label)))
                 .collect();
-            samples.push(
-                &TrainedCgp::published_inputs(&dataset.frames[example.frame], 0),
-                &labels,
-            );
+            samples.push(&sliding_inputs(&dataset.frames[example.frame], 0), &labels);
         }
     }
     samples
-}
-
-fn mape_weight(value: f32) -> f32 {
-    value.max(MAPE_FLOOR).recip()
 }
 
 /// The least validation error wins, then the fewest active nodes, then the shortest critical path.
@@ -155,15 +122,11 @@ fn choose<'a>(
     index: usize,
     programs: impl Iterator<Item = &'a Program>,
 ) -> Option<TrainedCgp> {
-    let preset = dataset.layout.preset;
+    let design = dataset.layout.design();
     let (target, horizon) = dataset.layout.forecasts().nth(index)?;
     let labelled: Vec<_> = dataset
         .labelled(&dataset.validation, LstmRole::Forecast, index)
         .collect();
-    let weight = |label: &Label| match preset {
-        Preset::Default => label.weight,
-        Preset::Published => mape_weight(label.offset),
-    };
     let judged = programs.map(|program| {
         let mut cgp = TrainedCgp {
             target,
@@ -173,13 +136,13 @@ fn choose<'a>(
         };
         let residuals: Vec<f32> = labelled
             .iter()
-            .map(|(frame, basis, label)| label.offset - cgp.point(preset, frame, basis))
+            .map(|(frame, basis, label)| label.offset - design.cgp_point(&cgp, frame, basis))
             .collect();
         cgp.band = band(&residuals);
         let errors = residuals
             .iter()
             .zip(&labelled)
-            .map(|(residual, (_, _, label))| residual.abs() * weight(label));
+            .map(|(residual, (_, _, label))| residual.abs() * design.cgp_weight(*label));
         (errors.sum::<f32>(), cgp)
     });
     let size = |cgp: &TrainedCgp| (cgp.program.active_nodes(), cgp.program.critical_path());

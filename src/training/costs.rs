@@ -3,10 +3,11 @@
 use super::regression::{self, CostObservation, MIN_OBSERVATIONS};
 use super::sample::{NodeSample, TrainingSample};
 use super::vocabulary;
-use crate::costs::prices::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
+use crate::costs::fitted::{Costs, LATENCY_INPUTS, Linear, latency_inputs};
 use crate::costs::vocabulary::{Traffic, Vocabulary};
 use crate::model::Preset;
-use crate::model::features::{FeatureLayout, MIN_SCALE, capacity, measured};
+use crate::model::features::{FeatureLayout, MIN_SCALE, capacity};
+use crate::model::past::measured;
 use crate::stats::{mean, median};
 use crate::types::{Target, Window};
 

@@ -1,15 +1,15 @@
 //! The sampled windows as the networks see them, each with what came after.
 
 use super::sample::{NodeSample, TrainingSample};
-use crate::model::Preset;
-use crate::model::features::{Basis, Encoder, FeatureLayout, Frame, measured};
-use crate::model::predictors::{Band, CGP_POINTS, LstmRole};
+use crate::model::features::{Basis, Encoder, FeatureLayout, Frame};
+use crate::model::past::{ReplayedPasts, measured};
+use crate::model::predictors::{Band, Label, LstmRole};
 use crate::stats::{mean, quantile};
 use crate::types::Target;
 
 /// The length of the LSTMs' sequences, as published.
 pub const SEQUENCE: usize = 15;
-/// The most windows replayed, in all, to warm the encoder before the stretches.
+/// The most windows replayed, in all, to fill the targets' pasts before the stretches.
 const MAX_LEAD_IN: usize = 300_000;
 /// A window counts at most this many times as much as its node's usual one.
 const MAX_WEIGHT: f32 = 30.0;
@@ -27,16 +27,8 @@ pub struct Example {
     pub frame: usize,
     estimates: Vec<Option<Label>>,
     forecasts: Vec<Option<Label>>,
-    /// What a published CGP network is to predict: the first target's next values, up to a gap.
-    pub next_values: Vec<f32>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Label {
-    /// The right answer, in its basis's units above its base.
-    pub offset: f32,
-    /// That unit over the node's mean one. Errors times this add up to the node's MAE, rescaled.
-    pub weight: f32,
+    /// What a sliding CGP network is to predict: the first target's next values, up to a gap.
+    pub next_values: Vec<Label>,
 }
 
 impl Example {
@@ -52,13 +44,7 @@ impl Example {
 impl<'a> Dataset<'a> {
     pub fn new(sample: &TrainingSample, layout: &'a FeatureLayout) -> Self {
         let stretches: usize = sample.nodes.iter().map(|node| node.stretches.len()).sum();
-        let memory = layout
-            .scales
-            .iter()
-            .map(|scale| scale.memory())
-            .max()
-            .unwrap_or(0);
-        let lead_in = memory.min(MAX_LEAD_IN / stretches).max(200);
+        let lead_in = (MAX_LEAD_IN / stretches).clamp(200, ReplayedPasts::MEMORY_STEPS);
         let mut dataset = Self {
             layout,
             frames: Vec::new(),
@@ -84,19 +70,20 @@ impl<'a> Dataset<'a> {
     }
 
     fn encode(&mut self, node: &NodeSample, lead_in: usize) -> Vec<Example> {
-        let (mut encoder, mut next) = (Encoder::new(self.layout), 0);
+        let mut encoder = Encoder::new(self.layout);
+        let (mut pasts, mut next) = (ReplayedPasts::default(), 0);
         let mut examples = Vec::new();
         self.frames
             .resize(self.frames.len() + SEQUENCE - 1, Frame::default());
         for stretch in &node.stretches {
             if stretch.start - next > lead_in {
-                (encoder, next) = (Encoder::new(self.layout), stretch.start - lead_in);
+                (pasts, next) = (ReplayedPasts::default(), stretch.start - lead_in);
             }
             for index in next..stretch.end {
-                encoder.observe(self.layout, node.windows[index]);
+                let pasts = pasts.observe(node.windows[index]);
                 if index + SEQUENCE > stretch.start {
                     let mut frame = Frame::default();
-                    encoder.encode(self.layout, &mut frame);
+                    encoder.encode(self.layout, node.windows[index], &pasts, &mut frame);
                     self.frames.push(frame);
                 }
                 if index >= stretch.start {
@@ -126,12 +113,7 @@ impl<'a> Dataset<'a> {
                 basis.as_ref()?,
                 measured(node.windows[later], target)? / slowness,
             );
-            // The published loss is a square, which one wild value would take over.
-            let most = if self.layout.preset == Preset::Published {
-                4.0
-            } else {
-                1e4
-            };
+            let most = self.layout.preset.settings().farthest_answer;
             Some(Label {
                 offset: basis.offset_of(value).clamp(-most, most),
                 weight: basis.unit,
@@ -142,11 +124,13 @@ impl<'a> Dataset<'a> {
             .forecasts
             .iter()
             .zip(self.layout.forecasts());
-        let points = if self.layout.preset == Preset::Published {
-            CGP_POINTS as u32
-        } else {
-            0
-        };
+        let points = self
+            .layout
+            .preset
+            .settings()
+            .cgp
+            .sliding_points
+            .unwrap_or(0) as u32;
         let next = |horizon| {
             label(
                 self.frames[frame].forecasts.first()?,
@@ -156,10 +140,7 @@ impl<'a> Dataset<'a> {
         };
         Example {
             frame,
-            next_values: (1..=points)
-                .map_while(next)
-                .map(|label| label.offset)
-                .collect(),
+            next_values: (1..=points).map_while(next).collect(),
             estimates: estimates
                 .map(|(basis, scale)| label(basis, scale.target, 0))
                 .collect(),

@@ -1,141 +1,121 @@
-//! Scoring a finished model by running it as an agent would.
+//! The holdout test: whether a new model should replace the current one.
+//!
+//! Each is run in the agent's own forecaster, over windows that neither has seen, and is scored on
+//! what the agent would have published.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::sample::{TrainingSample, in_order, later};
+use super::sample::in_order;
+use super::validation::{Errors, LEAD_IN, LastValues, outcome};
 use super::{NodeHistory, default_horizons};
-use crate::model::features::measured;
-use crate::model::{Model, Network, Runner, Validation};
-use crate::stats::{mean, median, spread};
-use crate::types::{ByTarget, Target, Timestamp, Window};
+use crate::costs::unsaturated_cpu;
+use crate::forecast::Forecaster;
+use crate::model::Model;
+use crate::stats::{geometric_mean, median, middle_by};
+use crate::types::{Target, Timestamp};
 
-const MAX_NODES: usize = 16;
-/// The latest so many windows are scored, over all nodes.
-const MAX_SCORED: usize = 8_000;
-/// The windows that a runner sees before it is scored.
-const LEAD_IN: usize = 1_000;
+/// A figure with fewer outcomes is not scored.
 const MIN_SCORED: u32 = 10;
 
-type ScoredOutput = (Network, Target, u32);
+/// The weights of the parts of a score. The ensemble forecasts nearly as well with any model, so a
+/// model earns its place with its estimates and costs.
+const CPU_ESTIMATE: f64 = 0.25;
+const DEMAND: f64 = 0.2;
+const OTHER_ESTIMATES: f64 = 0.15;
+const FORECASTS: f64 = 0.25;
+/// A node's gain hides prices that are all too high or too low, so their level is scored apart.
+const PRICE_LEVEL: f64 = 0.15;
 
-/// How well a model does from `from` on; lower is better, and 1 is repeating the last value.
+const ESTIMATED: [Target; 3] = [Target::Latency, Target::LatencyP99, Target::Throughput];
+
+/// One node's windows, and the start of the first that is held out.
+pub struct Holdout {
+    pub history: NodeHistory,
+    pub from: Timestamp,
+}
+
+/// The scores of the candidate and of the current model; lower is better, and 1 is about as good
+/// as repeating the last value. `None` if there is too little to score.
 ///
-/// It is the geometric mean, over the CPU estimate and both networks' forecasts of CPU and
-/// requests, of MAE over the last value's. The median node's figure counts. The questions do not
-/// depend on the model, and one that it cannot answer scores 1, so any two models compare.
-/// `None` if there is too little to score.
-pub fn score(model: &Arc<Model>, histories: &[NodeHistory], from: Timestamp) -> Option<f64> {
-    let mut questions = vec![(Network::Lstm, Target::Cpu, 0)];
-    for horizon in default_horizons(model.window_seconds()) {
-        for network in [Network::Lstm, Network::Cgp] {
-            questions
-                .extend([Target::Cpu, Target::Requests].map(|target| (network, target, horizon)));
-        }
-    }
-    let is_recent =
-        |history: &&NodeHistory| history.windows.iter().any(|window| window.start >= from);
-    let recent: Vec<_> = histories.iter().filter(is_recent).collect();
-    let most = MAX_SCORED / recent.len().clamp(1, MAX_NODES);
-    let scores = spread(&recent, MAX_NODES).filter_map(|history| {
-        let windows = in_order(history, model.window_seconds());
-        let first = windows.partition_point(|window| window.start < from);
-        let scored = first.max(windows.len().saturating_sub(most))..windows.len();
-        let errors = replay(model, &windows, scored, &questions);
-        let informative = errors
-            .iter()
-            .filter(|errors| errors.count >= MIN_SCORED && errors.last_value > 0.0);
-        mean(
-            informative
-                .map(|errors| (errors.model / errors.last_value).clamp(0.01, 100.0).ln() as f32),
-        )
-    });
-    Some(median(scores)?.exp().into())
+/// They are those of the middle node, in order of how they compare. So the candidate wins only if
+/// it does on most nodes, and no one node can carry or sink it.
+pub fn compare(
+    candidate: &Arc<Model>,
+    current: &Arc<Model>,
+    nodes: &[Holdout],
+) -> Option<(f64, f64)> {
+    let pairs = scores(candidate, nodes)
+        .into_iter()
+        .zip(scores(current, nodes));
+    let pairs = pairs.filter_map(|(candidate, current)| candidate.zip(current));
+    middle_by(pairs, |a, b| (b.0 / b.1).total_cmp(&(a.0 / a.1)))
 }
 
-/// The errors of everything that the model predicts, on the windows held back. Of several nodes,
-/// each row gives the one with the median ratio.
-pub(super) fn validate(model: &Arc<Model>, sample: &TrainingSample) -> Vec<Validation> {
-    let layout = &model.contents().layout;
-    let estimates = layout.scales.iter().map(|scale| (scale.target, 0));
-    let all = estimates.chain(layout.forecasts());
-    let questions: Vec<_> = all
-        .flat_map(|(target, horizon)| Network::ALL.map(|network| (network, target, horizon)))
-        .collect();
-
-    let most = MAX_SCORED / sample.nodes.len().min(MAX_NODES);
-    let mut found: BTreeMap<ScoredOutput, Vec<Errors>> = BTreeMap::new();
-    for node in spread(&sample.nodes, MAX_NODES) {
-        let scored = node
-            .validation_from
-            .max(node.windows.len().saturating_sub(most))..node.windows.len();
-        for (&question, errors) in
-            questions
-                .iter()
-                .zip(replay(model, &node.windows, scored, &questions))
-        {
-            if errors.is_answered {
-                found.entry(question).or_default().push(errors);
-            }
-        }
-    }
-    let row = |((network, target, horizon), mut nodes): (ScoredOutput, Vec<Errors>)| {
-        nodes.sort_by(|a, b| (a.model / a.last_value).total_cmp(&(b.model / b.last_value)));
-        let errors = nodes[nodes.len() / 2];
-        let count = f64::from(errors.count);
-        Validation {
-            network,
-            target,
-            horizon,
-            mae: errors.model / count,
-            last_value_mae: errors.last_value / count,
-        }
-    };
-    found.into_iter().map(row).collect()
+/// For each node, the weighted geometric mean of the parts.
+fn scores(model: &Arc<Model>, nodes: &[Holdout]) -> Vec<Option<f64>> {
+    let runs: Vec<_> = nodes.iter().map(|node| run(model, node)).collect();
+    // Nodes differ in speed, so it is the median node whose gain should be 1.
+    let gain = median(runs.iter().filter_map(|run| run.1)).unwrap_or(1.0);
+    let level = gain.max(gain.recip()).powf(PRICE_LEVEL);
+    runs.iter().map(|run| Some(run.0? * level)).collect()
 }
 
-/// Summed absolute errors. Where the model has no answer, the last value stands in.
-#[derive(Clone, Copy, Default)]
-struct Errors {
-    model: f64,
-    last_value: f64,
-    count: u32,
-    is_answered: bool,
-}
+/// A node's score without the level of prices, and its gain at the end.
+fn run(model: &Arc<Model>, node: &Holdout) -> (Option<f64>, Option<f64>) {
+    let seconds = model.window_seconds();
+    let windows = in_order(&node.history, seconds);
+    let first = windows.partition_point(|window| window.start < node.from);
+    let mut forecaster = Forecaster::with_horizons(seconds, &default_horizons(seconds));
+    forecaster.set_model(Some(model.clone()));
 
-fn replay(
-    model: &Arc<Model>,
-    windows: &[&Window],
-    scored: Range<usize>,
-    questions: &[ScoredOutput],
-) -> Vec<Errors> {
-    let mut runner = Runner::new(model.clone());
-    let mut errors = vec![Errors::default(); questions.len()];
-    let mut latest = ByTarget::<Option<f32>>::default();
-    for index in scored.start.saturating_sub(LEAD_IN)..scored.end {
-        runner.observe(windows[index]);
-        let previous = latest;
-        latest = ByTarget::from_fn(|target| measured(windows[index], target).or(previous[target]));
-        if index < scored.start {
+    let horizons = default_horizons(seconds).into_iter();
+    let ahead = horizons.flat_map(|steps| [(Target::Cpu, steps), (Target::Requests, steps)]);
+    let ahead: Vec<_> = ahead.collect();
+    let mut forecasts = vec![Errors::default(); ahead.len()];
+    let mut estimates = ESTIMATED.map(|_| Errors::default());
+    let (mut cpu, mut demand) = ([Errors::default()], [Errors::default()]);
+    let (mut last, mut gain) = (LastValues::default(), None);
+    for index in first.saturating_sub(LEAD_IN)..windows.len() {
+        let window = windows[index];
+        let outlook = forecaster.observe(window);
+        last.observe(window);
+        gain = outlook.gain;
+        if index < first {
             continue;
         }
-        for (&(network, target, horizon), errors) in questions.iter().zip(&mut errors) {
-            let actual =
-                later(windows, index, horizon).and_then(|at| measured(windows[at], target));
-            let last = if horizon == 0 {
-                previous[target]
-            } else {
-                latest[target]
-            };
-            if let (Some(actual), Some(last)) = (actual.map(f64::from), last.map(f64::from)) {
-                let answer = runner.predict(network, target, horizon);
-                errors.model += (answer.map_or(last, |quantiles| quantiles.p50) - actual).abs();
-                errors.last_value += (last - actual).abs();
-                errors.count += 1;
-                errors.is_answered |= answer.is_some();
-            }
+        let add = |errors: &mut Errors, answer, target, horizon| {
+            let actual = outcome(&windows, index, target, horizon);
+            errors.add(answer, last.baseline(target, horizon), actual);
+        };
+        add(&mut cpu[0], outlook.estimate[Target::Cpu], Target::Cpu, 0);
+        // Only then is the CPU used also the CPU wanted.
+        if unsaturated_cpu(window).is_some() && window.rejected() == 0 {
+            add(&mut demand[0], outlook.demand, Target::Cpu, 0);
+        }
+        for (errors, target) in estimates.iter_mut().zip(ESTIMATED) {
+            add(errors, outlook.estimate[target], target, 0);
+        }
+        for (errors, &(target, steps)) in forecasts.iter_mut().zip(&ahead) {
+            let forecast = outlook.forecast(target, steps.saturating_mul(seconds));
+            add(
+                errors,
+                forecast.map(|forecast| forecast.quantiles.p50),
+                target,
+                steps,
+            );
         }
     }
-    errors
+    let parts: [(f64, &[Errors]); 4] = [
+        (CPU_ESTIMATE, &cpu),
+        (DEMAND, &demand),
+        (OTHER_ESTIMATES, &estimates),
+        (FORECASTS, &forecasts),
+    ];
+    let parts = parts.into_iter().filter_map(|(weight, errors)| {
+        let enough = errors.iter().filter(|errors| errors.count >= MIN_SCORED);
+        // One figure that hardly moves must not outweigh the rest.
+        let ratios = enough.filter_map(|errors| Some(errors.ratio()?.clamp(0.01, 100.0)));
+        Some(geometric_mean(ratios)?.powf(weight))
+    });
+    (parts.reduce(|a, b| a * b), gain)
 }

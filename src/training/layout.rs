@@ -5,11 +5,16 @@ use anyhow::{Result, ensure};
 use super::regression::MIN_OBSERVATIONS;
 use super::sample::{NodeSample, TrainingSample};
 use crate::model::Preset;
-use crate::model::features::{FeatureLayout, MIN_SCALE, TargetStats, capacity, measured};
-use crate::stats::{mean, median};
+use crate::model::features::{
+    ANY_PERIOD, FeatureLayout, MAX_PERIOD, MIN_SCALE, TargetStats, capacity,
+};
+use crate::model::past::measured;
+use crate::stats::{mean, median, middle_by};
 use crate::types::Target;
 
-/// A layout without horizons, periods or costs.
+const DAY_SECONDS: u32 = 86_400;
+
+/// A layout without horizons or costs.
 pub fn describe(sample: &TrainingSample, preset: Preset) -> Result<FeatureLayout> {
     let scales: Vec<_> = Target::ALL
         .into_iter()
@@ -28,7 +33,7 @@ pub fn describe(sample: &TrainingSample, preset: Preset) -> Result<FeatureLayout
         window_seconds: sample.window_seconds,
         horizons: Vec::new(),
         scales,
-        vocabulary: super::vocabulary::choose(sample, preset),
+        vocabulary: super::vocabulary::choose(sample, preset).into(),
         capacity: median(capacities).unwrap_or(f32::INFINITY),
         costs: None,
         bytes: None,
@@ -52,6 +57,19 @@ fn scale(sample: &TrainingSample, target: Target) -> Option<TargetStats> {
         typical: vote(|values| mean(values.iter().map(|value| value.abs())))?,
         change: vote(|values| mean(values.windows(2).map(|pair| (pair[1] - pair[0]).abs())))?,
         max: vote(|values| values.iter().copied().reduce(f32::max))?,
-        periods: [0; 2],
+        periods: [ANY_PERIOD, day_windows(sample).unwrap_or(0)],
     })
+}
+
+/// The length of a day, if the networks can follow one and most nodes have three to learn from.
+fn day_windows(sample: &TrainingSample) -> Option<u32> {
+    let day = DAY_SECONDS / sample.window_seconds;
+    let fitted = middle_by(
+        sample.nodes.iter().map(|node| node.validation_from),
+        Ord::cmp,
+    )?;
+    let is_known = DAY_SECONDS.is_multiple_of(sample.window_seconds)
+        && (2..=MAX_PERIOD).contains(&day)
+        && fitted >= 3 * day as usize;
+    is_known.then_some(day)
 }

@@ -8,12 +8,12 @@ mod costs;
 mod dataset;
 mod layout;
 mod lstm;
-mod periods;
 mod progress;
 mod regression;
 mod sample;
 #[cfg(test)]
 mod tests;
+mod validation;
 mod vocabulary;
 
 use std::sync::Arc;
@@ -82,12 +82,12 @@ pub fn train(
     options: &TrainOptions,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Model> {
-    let gpu = options.device.open()?;
+    let engine = options.device.open()?;
     let (sample, mut contents) = prepare(histories, options)?;
     let dataset = Dataset::new(&sample, &contents.layout);
     let roles = roles(&contents.layout);
     let progress = Progress::new(progress, roles.len() + 1);
-    let fit = |&role| lstm::fit(&dataset, role, options, gpu.as_ref(), &progress);
+    let fit = |&role| lstm::fit(&dataset, role, options, &engine, &progress);
     let (lstms, cgps) = rayon::join(
         || roles.par_iter().map(fit).collect::<Result<Vec<_>>>(),
         || cgp::fit(&dataset, options, &progress),
@@ -96,7 +96,7 @@ pub fn train(
     drop(dataset);
 
     let model = Arc::new(Model::new(contents.clone())?);
-    contents.summary.validation = holdout::validate(&model, &sample);
+    contents.summary.validation = validation::validate(&model, &sample);
     Model::new(contents)
 }
 
@@ -127,7 +127,6 @@ fn prepare<'a>(
     let mut sample = TrainingSample::new(histories, MIN_WINDOWS)?;
     let mut contents = fit_sums(&mut sample, options)?;
     contents.layout.horizons = usable_horizons(&sample, options)?;
-    periods::detect(&sample, &mut contents.layout);
     Ok((sample, contents))
 }
 

@@ -1,15 +1,15 @@
-//! Fitting a non-negative weight to each template by least absolute error.
+//! Fitting a non-negative weight to each template by least absolute error, through iteratively
+//! reweighted least squares.
 
-use crate::costs::is_saturated;
-use crate::costs::prices::Linear;
-use crate::stats::nnls;
-use crate::stats::{mean, median};
+use crate::costs::fitted::Linear;
+use crate::costs::{PRIOR_SPREAD, is_saturated};
+use crate::stats::{NormalEquations, mean, median};
 
 pub const MIN_OBSERVATIONS: usize = 10;
 /// Rounds of reweighted least squares.
 const ROUNDS: usize = 6;
-/// A template is expected to cost within about this many times the mean request.
-const PRIOR_SPREAD: f64 = 3.0;
+/// Bounds the time of a round, however many templates there are.
+const MAX_SOLVER_STEPS: usize = 30_000_000;
 
 pub struct CostObservation {
     /// Sorted by input.
@@ -58,21 +58,27 @@ pub fn fit(nodes: &[Vec<CostObservation>], slots: usize, others: usize) -> Optio
 
     let weights = [vec![prior; slots], vec![0.0; others + nodes.len()]].concat();
     let mut linear = Linear { base: 0.0, weights };
+    let mut row = Vec::new();
     for round in 0..ROUNDS {
-        let mut equations = Equations::new(linear.weights.len());
+        let mut equations = NormalEquations::new(linear.weights.len());
         let errors = weighed.iter().map(|(o, weight)| o.error(&linear) * weight);
         let usual_error = median(errors)?.max(1e-4 * prior).max(1e-30);
         for (observation, weight) in &weighed {
             if is_informative(observation, &linear, round) {
                 let error = (observation.error(&linear) * weight / usual_error).max(0.5);
-                equations.add(
-                    observation,
-                    (f64::from(*weight) / f64::from(usual_error)).powi(2) / f64::from(error),
-                );
+                let inputs = observation.inputs.iter();
+                row.clear();
+                row.extend(inputs.map(|&(input, value)| (input as usize, f64::from(value))));
+                let weight = (f64::from(*weight) / f64::from(usual_error)).powi(2);
+                equations.add(&row, observation.value.into(), weight / f64::from(error));
             }
         }
-        equations.lean(slots, prior.into());
-        equations.solve(&mut linear.weights);
+        let strength = (PRIOR_SPREAD * f64::from(prior)).max(1e-30).powi(-2);
+        (0..slots).for_each(|slot| equations.add_prior(slot, prior.into(), strength));
+        let mut weights: Vec<f64> = linear.weights.iter().map(|&weight| weight.into()).collect();
+        let sweeps = (MAX_SOLVER_STEPS / weights.len().pow(2)).clamp(10, 1000);
+        equations.solve(&mut weights, sweeps);
+        linear.weights = weights.into_iter().map(|weight| weight as f32).collect();
     }
     let bases = linear.weights.split_off(inputs).into_iter().zip(nodes);
     linear.base = median(
@@ -118,63 +124,5 @@ fn is_informative(observation: &CostObservation, linear: &Linear, round: usize) 
         true => round > 0 && observation.predict(linear) < observation.value,
         // Beyond the ceiling the estimate is flat, so the error there does not depend on the weights.
         false => round < 2 || observation.predict(linear) < observation.ceiling,
-    }
-}
-
-/// The normal equations.
-struct Equations {
-    /// Only the lower triangle, until it is solved.
-    gram: Vec<f64>,
-    rhs: Vec<f64>,
-}
-
-impl Equations {
-    fn new(inputs: usize) -> Self {
-        Self {
-            gram: vec![0.0; inputs * inputs],
-            rhs: vec![0.0; inputs],
-        }
-    }
-
-    fn add(&mut self, observation: &CostObservation, weight: f64) {
-        let size = self.rhs.len();
-
-        for (count, &(input, value)) in observation.inputs.iter().enumerate() {
-            let (input, weighted) = (input as usize, weight * f64::from(value));
-            let row = &mut self.gram[input * size..][..size];
-            for &(earlier, other) in &observation.inputs[..count] {
-                row[earlier as usize] += weighted * f64::from(other);
-            }
-            row[input] += weighted * f64::from(value);
-            self.rhs[input] += weighted * f64::from(observation.value);
-        }
-    }
-
-    fn lean(&mut self, slots: usize, prior: f64) {
-        let (size, strength) = (self.rhs.len(), (PRIOR_SPREAD * prior).max(1e-30).powi(-2));
-        for slot in 0..slots {
-            self.gram[slot * size + slot] += strength;
-            self.rhs[slot] += strength * prior;
-        }
-    }
-
-    fn solve(mut self, weights: &mut [f32]) {
-        let size = self.rhs.len();
-        for row in 0..size {
-            for column in 0..row {
-                self.gram[column * size + row] = self.gram[row * size + column];
-            }
-        }
-        let mut x: Vec<f64> = weights.iter().map(|&weight| weight.into()).collect();
-        nnls(
-            &self.gram,
-            &self.rhs,
-            &mut x,
-            (30_000_000 / size.pow(2)).clamp(10, 1000),
-        );
-        weights
-            .iter_mut()
-            .zip(x)
-            .for_each(|(weight, solved)| *weight = solved as f32);
     }
 }

@@ -1,7 +1,9 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::model::{Network, Runner};
+use crate::costs::{Account, NodeCosts};
+use crate::model::{Network, Replay};
+use crate::nn::lstm::Engine;
 use crate::types::Target::{self, Requests};
 use crate::types::{Cpu, Latency, Template, TemplateCount, Timestamp};
 
@@ -83,12 +85,19 @@ fn trained(histories: &[NodeHistory], preset: Preset, effort: f64) -> Arc<Model>
 #[track_caller]
 fn assert_true_costs(model: &Model) {
     for (text, cost) in COSTS {
-        let found = model.cost_of(&Template::new(text)).unwrap();
+        let found = model.prices().unwrap().of(&Template::new(text));
         assert!(
             (found / f64::from(cost) - 1.0).abs() < 0.1,
             "{text} costs {found}"
         );
     }
+}
+
+/// What the model's own prices make of a window.
+fn account(model: &Model, window: &Window) -> Account {
+    let mut costs = NodeCosts::default();
+    costs.set_prices(model.prices());
+    costs.observe(window).unwrap()
 }
 
 /// MAE over the last value's.
@@ -99,10 +108,10 @@ fn error_ratio(
     target: Target,
     horizon: usize,
 ) -> f64 {
-    let mut runner = Runner::new(model.clone());
+    let mut replay = Replay::new(model.clone());
     let (mut ours, mut last_value) = (0.0, 0.0);
     for (index, windows) in history.windows.windows(horizon + 1).enumerate() {
-        runner.observe(&windows[0]);
+        let runner = replay.observe(&windows[0]);
         if index >= 50 {
             let actual = windows[horizon].value(target).unwrap();
             ours += (runner.predict(network, target, horizon as u32).unwrap().p50 - actual).abs();
@@ -151,36 +160,35 @@ fn saturation_lowers_no_cost_and_demand_goes_past_it() {
     let model = Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap());
     assert_true_costs(&model);
 
-    let mut runner = Runner::new(model);
     let mut window = history.windows[1].clone();
     window.templates = vec![TemplateCount {
         template: Template::new("GET /?s="),
         served: 50,
         rejected: 50,
     }];
-    runner.observe(&window);
-    assert_eq!(runner.cpu_estimate(), Some(1.0));
-    assert!((runner.served_cost().unwrap() - 2.05).abs() < 0.1);
-    assert!((runner.demand().unwrap() - 4.05).abs() < 0.2);
+    let Account { estimate, demand } = account(&model, &window);
+    assert!((estimate - 2.05).abs() < 0.1 && (demand - 4.05).abs() < 0.2);
+    let mut forecaster = crate::forecast::Forecaster::new(1);
+    forecaster.set_model(Some(model));
+    assert_eq!(forecaster.observe(&window).estimate[Target::Cpu], Some(1.0));
 }
 
 #[test]
 fn an_unseen_template_costs_what_the_mean_request_does() {
     let history = SERVER.history(200);
-    let mut runner = Runner::new(Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap()));
+    let model = Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap());
+    let mut replay = Replay::new(model.clone());
     let mut window = history.windows[1].clone();
-    runner.observe(&window);
-    let (known_cost, served) = (runner.served_cost().unwrap(), window.requests() as u32);
-    assert_eq!(runner.unknown_share(), 0.0);
+    let (known_cost, served) = (account(&model, &window).demand, window.requests() as u32);
+    assert_eq!(replay.observe(&window).unknown_share(), 0.0);
 
     window.templates.push(TemplateCount {
         template: Template::new("POST /new"),
         served,
         rejected: 0,
     });
-    runner.observe(&window);
-    assert_eq!(runner.unknown_share(), 0.5);
-    let each = (runner.served_cost().unwrap() - known_cost) / f64::from(served);
+    assert_eq!(replay.observe(&window).unknown_share(), 0.5);
+    let each = (account(&model, &window).demand - known_cost) / f64::from(served);
     assert!((0.015..0.022).contains(&each), "{each}");
 }
 
@@ -275,8 +283,8 @@ fn routes_merge_across_nodes_but_one_node_cannot_fold_the_others() {
     assert_ne!(slot("GET /api/rare"), slot("GET /api/*"));
 
     add(&mut histories[1], "GET /tag/learned-later", 3);
-    let mut runner = Runner::new(model);
-    runner.observe(&histories[1].windows[0]);
+    let mut replay = Replay::new(model);
+    let runner = replay.observe(&histories[1].windows[0]);
     assert_eq!(runner.unknown_share(), 0.0);
 }
 
@@ -308,7 +316,10 @@ fn a_long_history_with_many_templates_is_sampled() {
     let model = trained(&[history], Preset::Default, 0.001);
     assert!((19_000..=20_000).contains(&model.summary().windows));
     assert_eq!(
-        (model.vocabulary().len(), model.template_costs().count()),
+        (
+            model.vocabulary().len(),
+            model.prices().unwrap().list().count()
+        ),
         (16_384, 3)
     );
     assert_true_costs(&model);
@@ -343,16 +354,15 @@ fn an_estimate_reads_nothing_but_the_requests() {
     let history = SERVER.history(150);
     for preset in [Preset::Default, Preset::Published] {
         let model = trained(std::slice::from_ref(&history), preset, 0.02);
-        let (mut sighted, mut blind) = (Runner::new(model.clone()), Runner::new(model));
+        let (mut sighted, mut blind) = (Replay::new(model.clone()), Replay::new(model));
         for window in &history.windows[..40] {
-            sighted.observe(window);
-            blind.observe(&Window {
+            let sighted = sighted.observe(window);
+            let blind = blind.observe(&Window {
                 cpu: None,
                 ..window.clone()
             });
             let estimate = sighted.predict(Network::Lstm, Target::Cpu, 0);
             assert!(estimate.is_some() && estimate == blind.predict(Network::Lstm, Target::Cpu, 0));
-            assert_eq!(sighted.cpu_estimate(), blind.cpu_estimate());
         }
     }
 }
@@ -379,9 +389,9 @@ fn odd_series_train_and_give_ordered_finite_quantiles() {
             preset,
             0.005,
         );
-        let mut runner = Runner::new(model);
+        let mut replay = Replay::new(model);
         for window in &series([0.7].into_iter().chain(wild).cycle().take(40)).windows {
-            runner.observe(window);
+            let runner = replay.observe(window);
             for network in Network::ALL {
                 let found = runner.predict(network, Target::Cpu, 1).unwrap();
                 assert!(
@@ -414,21 +424,37 @@ fn too_little_history_says_what_is_missing() {
 }
 
 #[test]
-fn the_gate_prefers_the_model_that_knows_the_service() {
-    let good = trained(&[SERVER.history(300)], Preset::Default, 0.1);
-    let stale = trained(
-        &[Server {
-            slowness: 0.4,
-            ..SERVER
-        }
-        .history(300)],
-        Preset::Default,
-        0.1,
-    );
-    let later = [Server { seed: 5, ..SERVER }.history(200)];
-    let score = |model, from| holdout::score(model, &later, Timestamp::from_seconds(from));
-    assert!(score(&good, 100).unwrap() < score(&stale, 100).unwrap().min(0.8));
-    assert_eq!(score(&good, 195), None);
+fn the_holdout_test_prefers_true_prices_however_little_the_networks_learned() {
+    let good = trained(&[SERVER.history(300)], Preset::Default, 0.001);
+    let all_too_low = Server {
+        slowness: 0.4,
+        ..SERVER
+    }
+    .history(300);
+    let mut swapped = SERVER.history(300);
+    for window in &mut swapped.windows {
+        let counts = &mut window.templates;
+        (counts[0].served, counts[1].served) = (counts[1].served, counts[0].served);
+    }
+    let compare = |candidate: &_, current: &_, from| {
+        let nodes = [(5, 0.5), (6, 1.0), (7, 1.9)].map(|(seed, slowness)| holdout::Holdout {
+            history: Server {
+                seed,
+                slowness,
+                capacity: 16.0,
+                ..SERVER
+            }
+            .history(200),
+            from: Timestamp::from_seconds(from),
+        });
+        holdout::compare(candidate, current, &nodes)
+    };
+    for history in [all_too_low, swapped] {
+        let stale = trained(&[history], Preset::Default, 0.1);
+        let (candidate, current) = compare(&good, &stale, 100).unwrap();
+        assert!(candidate < 0.95 * current, "{candidate} against {current}");
+        assert_eq!(compare(&good, &stale, 195), None);
+    }
 }
 
 #[test]
@@ -440,12 +466,13 @@ fn the_gpus_training_code_run_on_the_cpu_finds_the_kernels_weights() {
     };
     let (sample, contents) = prepare(&histories, &options).unwrap();
     let dataset = Dataset::new(&sample, &contents.layout);
-    let [kernels, tensors] = [None, Some(&candle_core::Device::Cpu)].map(|device| {
-        let progress = Progress::new(&|_| {}, 1);
-        lstm::fit(&dataset, LstmRole::Forecast, &options, device, &progress)
-            .unwrap()
-            .net
-    });
+    let [kernels, tensors] =
+        [Engine::Kernels, Engine::Candle(candle_core::Device::Cpu)].map(|engine| {
+            let progress = Progress::new(&|_| {}, 1);
+            lstm::fit(&dataset, LstmRole::Forecast, &options, &engine, &progress)
+                .unwrap()
+                .net
+        });
     let mut untrained = kernels.clone();
     untrained.zero_output_layer();
     assert_ne!(kernels, untrained);
@@ -472,13 +499,13 @@ fn summed_latency_corrects_the_estimate_whatever_the_cpus_unit() {
                 buckets: Vec::new(),
             });
         }
-        let mut runner = Runner::new(Arc::new(fit_costs(std::slice::from_ref(&history)).unwrap()));
+        let model = fit_costs(std::slice::from_ref(&history)).unwrap();
         let (mut with_latency, mut without) = (0.0, 0.0);
         for window in &history.windows {
-            runner.observe(window);
+            let Account { estimate, demand } = account(&model, window);
             let used = window.value(Target::Cpu).unwrap();
-            with_latency += (runner.cpu_estimate().unwrap() - used).abs();
-            without += (runner.served_cost().unwrap() - used).abs();
+            with_latency += (estimate - used).abs();
+            without += (demand - used).abs();
         }
         assert!(
             with_latency < 0.2 * without,

@@ -13,9 +13,6 @@ use crate::types::{Template, TemplateId};
 const MAX_TEMPLATES: usize = 16_384;
 const MAX_TEXT_BYTES: usize = 2 << 20;
 const MAX_ALIASES: usize = 65_536;
-/// A template seen in fewer windows says too little to have an input of its own.
-const LEAST_WINDOWS: u64 = 3;
-const STATIC_ASSETS: [&str; 5] = ["{script}", "{style}", "{image}", "{font}", "{media}"];
 
 #[derive(Clone, Copy, Default)]
 struct TemplateUsage {
@@ -36,13 +33,9 @@ impl TemplateUsage {
 }
 
 pub fn choose(sample: &TrainingSample, preset: Preset) -> Vocabulary {
-    let (most_inputs, has_input): (usize, fn(&Template, &TemplateUsage) -> bool) = match preset {
-        Preset::Default => (511, |_, usage| usage.windows >= LEAST_WINDOWS),
-        Preset::Published => (2049, |template, _| {
-            !STATIC_ASSETS
-                .iter()
-                .any(|class| template.text().ends_with(class))
-        }),
+    let most_inputs = preset.settings().most_templates;
+    let has_input = |template: &Template, usage: &TemplateUsage| {
+        (preset.settings().has_input)(template, usage.windows)
     };
     let seen = usage(sample);
     let renamed = merge_routes(&seen, sample.nodes.len(), most_inputs);

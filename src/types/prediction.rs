@@ -153,6 +153,8 @@ pub struct Outlook {
     pub capacity: Option<f64>,
     /// The CPU that all the window's requests would need, which may exceed capacity.
     pub demand: Option<f64>,
+    /// The CPU that this node needs for the same requests, over its model's prices.
+    pub gain: Option<f64>,
     /// Observed CPU less its estimate, smoothed.
     pub unexplained_cpu: Option<f64>,
     pub scores: Vec<Score>,
@@ -211,7 +213,7 @@ pub struct Drift {
     pub error_ratio: Option<f64>,
     /// The share of requests whose template the model has not seen.
     pub unknown_share: f64,
-    /// Observed CPU over what the model's costs predict, in unsaturated windows.
+    /// The node's gain, over what it was when the model was new.
     pub cost_ratio: Option<f64>,
 }
 

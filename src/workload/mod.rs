@@ -13,10 +13,10 @@ mod fit;
 mod markov;
 mod model;
 mod network;
+mod probabilities;
 mod sampler;
 mod schedule;
 mod scripts;
-mod softmax;
 mod tokens;
 mod trace;
 

@@ -5,9 +5,9 @@ use serde::Serialize;
 
 use super::arrivals::{Arrivals, Rhythm};
 use super::fidelity::{self, Likeness};
-use super::fit::{self, Recipe};
+use super::fit;
 use super::markov;
-use super::network::{PUBLISHED_CONTEXT, SequenceNetwork};
+use super::network::SequenceNetwork;
 use super::sampler::{self, Sampler, Visits};
 use super::schedule::Schedule;
 use super::tokens::{self, Tokens};
@@ -26,9 +26,6 @@ const FIDELITY_REQUESTS: usize = 50_000;
 
 /// For both of those, a small log needs no more than this many times its own length.
 const SMALL_LOG_MULTIPLE: usize = 5;
-
-/// More would slow each epoch, and judge it no better.
-const MOST_VALIDATION_REQUESTS: usize = 20_000;
 
 /// How to learn.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +96,7 @@ impl<'a> WorkloadModel<'a> {
         let vocabulary = Tokens::of(trace::split(&trace.events).0, trace.kinds.len());
         let [fit, validation, _] = parts(trace, preset, &vocabulary);
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut recipe = Recipe::of(preset);
+        let mut recipe = preset.settings().workload.clone();
         recipe.epochs = (recipe.epochs as f64 * effort).ceil() as usize;
         let untrained = SequenceNetwork::new(preset, &fit, vocabulary.size(), &mut rng);
         let network = fit::train(untrained, fit, validation, &recipe, &mut rng, progress);
@@ -157,9 +154,10 @@ impl<'a> WorkloadModel<'a> {
             sampling.temperature,
             rng.fork(),
         );
-        match self.preset {
-            Preset::Default => Box::new(self.in_visits(sampler, log, sampling, rng)),
-            Preset::Published => Box::new(in_one_sequence(sampler, log, sampling, rng)),
+        let settings = &self.preset.settings().workload;
+        match settings.has_visits {
+            true => Box::new(self.in_visits(sampler, log, sampling, rng)),
+            false => Box::new(in_one_sequence(sampler, settings.steps, log, sampling, rng)),
         }
     }
 
@@ -192,16 +190,13 @@ impl<'a> WorkloadModel<'a> {
 /// The published method has no clients and no timing, so its requests are one client's, evenly spaced.
 fn in_one_sequence<'s>(
     sampler: Sampler<'s>,
+    context: usize,
     log: &[Event],
     sampling: &Sampling,
     rng: fastrand::Rng,
 ) -> impl Iterator<Item = Event> + use<'s> {
     let seed = match sampling.opening.is_empty() {
-        true => log
-            .iter()
-            .take(PUBLISHED_CONTEXT)
-            .map(|event| event.kind)
-            .collect(),
+        true => log.iter().take(context).map(|event| event.kind).collect(),
         false => sampling.opening.clone(),
     };
     let kinds = sampler::sequence(sampler, seed);
@@ -217,13 +212,11 @@ fn in_one_sequence<'s>(
 /// each part as one visit.
 fn parts(trace: &Trace, preset: Preset, vocabulary: &Tokens) -> [Vec<Vec<usize>>; 3] {
     let (known, held_back) = trace::split(&trace.events);
-    let validated = match preset {
-        Preset::Default => (known.len() / 10).min(MOST_VALIDATION_REQUESTS),
-        Preset::Published => known.len() / 5,
-    };
+    let settings = &preset.settings().workload;
+    let validated = (settings.validated)(known.len());
     let (fit, validation) = known.split_at(known.len() - validated);
-    [fit, validation, held_back].map(|events| match preset {
-        Preset::Default => vocabulary.visits(events),
-        Preset::Published => vec![vocabulary.in_order(events)],
+    [fit, validation, held_back].map(|events| match settings.has_visits {
+        true => vocabulary.visits(events),
+        false => vec![vocabulary.in_order(events)],
     })
 }

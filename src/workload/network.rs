@@ -1,12 +1,10 @@
 //! The workload LSTM: requests in, the probabilities of the next one out.
 
-use super::softmax::softmax;
+use super::probabilities::set_probabilities;
 use super::tokens::{self, BOUNDARY};
 use crate::model::Preset;
-use crate::nn::lstm::{Cell, CellState, Lstm, Matrix, Read, Shape, SparseRows, StreamingPass};
-
-/// How many requests the published network looks back on.
-pub const PUBLISHED_CONTEXT: usize = 15;
+use crate::model::preset::WorkloadSettings;
+use crate::nn::lstm::{CellState, Lstm, Matrix, Read, Shape, SparseRows, StreamingPass};
 
 /// Visits read side by side, so that each pass over the weights serves them all.
 pub const LANES: usize = 32;
@@ -29,10 +27,15 @@ impl SequenceNetwork {
         vocabulary: usize,
         rng: &mut fastrand::Rng,
     ) -> Self {
-        let (layers, hidden, steps, cell, read) = match preset {
-            Preset::Default => (1, 64, 32, Cell::Standard, Read::Every),
-            Preset::Published => (2, 32, PUBLISHED_CONTEXT, Cell::Published, Read::Last),
-        };
+        let &WorkloadSettings {
+            layers,
+            hidden,
+            steps,
+            cell,
+            read,
+            has_visits,
+            ..
+        } = &preset.settings().workload;
         let mut shape = Shape {
             inputs: vocabulary,
             hidden,
@@ -44,7 +47,7 @@ impl SequenceNetwork {
         };
         shape.outputs = shape.output_width();
         let mut counts = vec![1.0f32; vocabulary];
-        if preset == Preset::Default {
+        if has_visits {
             tokens::joined(visits)
                 .into_iter()
                 .for_each(|token| counts[token] += 1.0);
@@ -145,7 +148,7 @@ impl<'a> SequenceReader<'a> {
             .iter_mut()
             .zip(biases)
             .for_each(|(offset, bias)| *offset += bias);
-        softmax(
+        set_probabilities(
             logits,
             self.sharpness,
             &self.offsets,

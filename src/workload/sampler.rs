@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::calibration::Calibration;
 use super::deck::Deck;
 use super::network::{LANES, SequenceNetwork, SequenceReader};
-use super::softmax::draw;
+use super::probabilities::draw;
 use super::tokens::{BOUNDARY, RARE, Tokens};
 use super::trace::{Event, LONGEST_VISIT};
 

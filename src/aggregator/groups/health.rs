@@ -76,7 +76,7 @@ pub fn misfit(members: &[&Prediction], limits: &DriftConfig) -> Option<Misfit> {
         })
         .unwrap_or(1.0)
             / limits.cost_ratio,
-        description: format!("requests cost {ratio:.2} times what the model expects"),
+        description: format!("requests cost {ratio:.2} times what they did"),
         outdates_history: true,
     });
     [error, unknown, cost]

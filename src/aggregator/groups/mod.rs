@@ -37,7 +37,7 @@ use record::{Group, Job, Stage};
 use rollout::Rollout;
 use triggers::Triggers;
 
-/// The fewest windows on which the gate compares two models.
+/// The fewest windows on which the holdout test compares two models.
 pub const HOLDOUT_WINDOWS: u32 = 30;
 const SWAP_ATTEMPTS: u32 = 20;
 

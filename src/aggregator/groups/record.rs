@@ -52,7 +52,7 @@ pub struct Facts {
     pub first: Timestamp,
     pub last: Timestamp,
     pub knows_cpu: bool,
-    /// Its error at the gate, and the current model's. `None` if there was none to beat.
+    /// Its error at the holdout test, and the current model's. `None` if there was none to beat.
     pub scores: Option<(f64, f64)>,
 }
 
@@ -199,7 +199,7 @@ impl Group {
         Ok(())
     }
 
-    /// Puts the job's model through the gate. Returns the versions that are forgotten to make room.
+    /// Puts the job's model through the holdout test. Returns the versions that are forgotten to make room.
     pub fn finish_job(
         &mut self,
         id: u64,

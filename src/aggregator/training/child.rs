@@ -16,13 +16,14 @@ use crate::nn::Device;
 use crate::store::Resolution;
 use crate::store::block::Block;
 use crate::store::timeline::Timeline;
-use crate::training::{self, NodeHistory, TrainOptions, holdout};
+use crate::training::holdout::{self, Holdout};
+use crate::training::{self, NodeHistory, TrainOptions};
 use crate::types::{Timestamp, Window};
 
 /// The most template counts in all the windows together, at 16 bytes each.
 const MAX_COUNTS: usize = 16_000_000;
-/// The gate keeps back one window in this many, but no more than `MAX_HOLDOUT_WINDOWS`.
-const GATE_PART: usize = 5;
+/// The holdout test keeps back one window in this many, but no more than `MAX_HOLDOUT_WINDOWS`.
+const HOLDOUT_PART: usize = 5;
 const MAX_HOLDOUT_WINDOWS: usize = 900;
 
 #[derive(Serialize, Deserialize)]
@@ -127,7 +128,7 @@ fn train(task: Task) -> Result<TrainingResult> {
     let keep_back = |node: &mut NodeHistory| match &current {
         Some(current) => node
             .windows
-            .split_off(gate_start(&node.windows, current.summary().last)),
+            .split_off(holdout_start(&node.windows, current.summary().last)),
         None => Vec::new(),
     };
     let kept_back: Vec<_> = nodes.iter_mut().map(keep_back).collect();
@@ -155,34 +156,25 @@ fn train(task: Task) -> Result<TrainingResult> {
 }
 
 /// Where the windows begin that neither model will have seen.
-fn gate_start(windows: &[Window], current_last: Timestamp) -> usize {
-    let count = (windows.len() / GATE_PART).clamp(HOLDOUT_WINDOWS as usize, MAX_HOLDOUT_WINDOWS);
+fn holdout_start(windows: &[Window], current_last: Timestamp) -> usize {
+    let count = (windows.len() / HOLDOUT_PART).clamp(HOLDOUT_WINDOWS as usize, MAX_HOLDOUT_WINDOWS);
     let unseen = windows.partition_point(|window| window.start <= current_last);
     unseen.max(windows.len().saturating_sub(count))
 }
 
-/// Both models' errors on the middle node, in order of how they compare. So the candidate wins only
-/// if it does on most nodes, and no one node can carry or sink it.
 fn compare(
     candidate: &Arc<Model>,
     current: &Arc<Model>,
     nodes: Vec<NodeHistory>,
     kept_back: Vec<Vec<Window>>,
 ) -> Result<(f64, f64)> {
-    let score = |(mut node, unseen): (NodeHistory, Vec<Window>)| {
-        let from = unseen
-            .first()
-            .filter(|_| unseen.len() >= HOLDOUT_WINDOWS as usize / 2)?
-            .start;
-        node.windows.extend(unseen);
-        let node = [node];
-        Some((
-            holdout::score(candidate, &node, from)?,
-            holdout::score(current, &node, from).unwrap_or(f64::MAX),
-        ))
+    let held_out = |(mut history, unseen): (NodeHistory, Vec<Window>)| {
+        let is_enough = unseen.len() >= HOLDOUT_WINDOWS as usize / 2;
+        let from = unseen.first().filter(|_| is_enough)?.start;
+        history.windows.extend(unseen);
+        Some(Holdout { history, from })
     };
-    let mut scores: Vec<_> = nodes.into_iter().zip(kept_back).filter_map(score).collect();
-    scores.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
-    let middle = scores.get(scores.len() / 2).copied();
-    middle.context("there is too little new history to compare a model with the current one")
+    let nodes = Vec::from_iter(nodes.into_iter().zip(kept_back).filter_map(held_out));
+    holdout::compare(candidate, current, &nodes)
+        .context("there is too little new history to compare a model with the current one")
 }

@@ -1,8 +1,7 @@
 //! Simple guesses at a future value, and the circumstances that tell which to believe.
 
-use super::Past;
-use super::precedents::{Precedents, seasonal_profile};
-use crate::stats::fast::{SmallSample, TINY, rough_log2, squash};
+use crate::model::past::{Past, Precedents, seasonal_profile};
+use crate::stats::fast::{TINY, rough_log2, squash};
 
 pub const GUESSES: usize = 32;
 pub const LAGS: usize = 12;
@@ -40,11 +39,10 @@ impl<'a> FeatureCache<'a> {
     pub fn new(past: &'a Past, ceiling: f32, longest_horizon: usize) -> Self {
         let (history, periods) = (&past.history, &past.periods);
         let cyclic = |period, cycles| Precedents::cyclic(history, period, cycles, longest_horizon);
-        let median = |count| SmallSample::of(history.stretch(0, count).iter().copied());
         Self {
             past,
             ceiling,
-            medians: [5, 15, 60].map(|count| median(count).map_or(0.0, |sample| sample.median())),
+            medians: past.medians(),
             highest: history.highest(0, 100),
             clock: [(0, 28), (1, 14), (2, 3)].map(|(at, cycles)| cyclic(periods.clock[at], cycles)),
             detected: cyclic(periods.short, 12),

@@ -5,20 +5,16 @@
 //! which corrects their blend by recent error, and the gate network. The analogues also speak for
 //! themselves.
 
-mod analogues;
 mod features;
 mod gate;
-mod precedents;
 mod regression;
 
 use serde::{Deserialize, Serialize};
 
-use self::analogues::Analogues;
 use self::features::{FeatureCache, Features, GUESSES, fill, in_units};
 use self::gate::{GateExample, GateInputs, GatingNetwork, prior_score};
 use self::regression::Regression;
-pub use crate::model::past::DRIVERS;
-use crate::model::past::{Periods, RecentValues, Smoothers};
+use crate::model::past::Past;
 use crate::stats::fast::{TINY, dot, ewma_rate, ewma_update, rough_log2, softmax, squash};
 
 /// Guesses are judged on their last 16 outcomes or so, and on their last 100.
@@ -84,23 +80,10 @@ struct LearnerInputs {
 /// The online members for one target on one time scale.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OnlineForecasters {
-    past: Past,
+    pub past: Past,
     horizons: Vec<Horizon>,
     /// One network serves all horizons, which then learn from each other.
     gate: Option<GatingNetwork>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Past {
-    /// Counts gaps too, so it keeps the phase of the clock.
-    step: u64,
-    history: RecentValues,
-    smoothers: Smoothers,
-    periods: Periods,
-    /// Matches of the last two or three values.
-    states: Analogues,
-    /// Matches of the last twenty or so.
-    patterns: Analogues,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -111,19 +94,6 @@ struct Horizon {
     errors: [[f32; GUESSES]; 2],
     regression: Option<Regression>,
     regression_error: f32,
-}
-
-impl Past {
-    fn new(step_seconds: u32, size: MemoryBudget) -> Self {
-        Self {
-            step: 0,
-            history: RecentValues::new(size.history),
-            smoothers: Smoothers::default(),
-            periods: Periods::new(step_seconds, size.reach),
-            states: Analogues::new(size.reach, 0.4, 40),
-            patterns: Analogues::new(size.reach, 0.05, 16),
-        }
-    }
 }
 
 impl OnlineForecasters {
@@ -137,50 +107,10 @@ impl OnlineForecasters {
             regression_error: 0.0,
         };
         Self {
-            past: Past::new(step_seconds, size),
+            past: Past::new(step_seconds, size.history, size.reach),
             horizons: horizons.iter().map(horizon).collect(),
             gate: (size.examples > 0).then(|| GatingNetwork::new(size.examples)),
         }
-    }
-
-    pub fn observe(&mut self, reading: Reading, drivers: [Option<f32>; DRIVERS]) {
-        let past = &mut self.past;
-        past.step = past.step.wrapping_add(1);
-        past.history.push(reading.value);
-        past.smoothers.observe(reading.value, reading.peak, drivers);
-    }
-
-    /// Lets the periods and analogues see the latest value.
-    pub fn search(&mut self) {
-        let past = &mut self.past;
-        past.periods.observe(&past.history, &past.smoothers);
-        past.states.observe(&past.history);
-        past.patterns.observe(&past.history);
-    }
-
-    /// Up to `count` values, oldest first, that end `lag` steps ago.
-    pub fn values(&self, lag: usize, count: usize) -> &[f32] {
-        let history = &self.past.history;
-        history.stretch(lag.min(history.len()), count)
-    }
-
-    /// Passes steps whose value is missing.
-    pub fn skip(&mut self, steps: u64) {
-        self.past.step = self.past.step.wrapping_add(steps);
-        self.past.history.repeat(steps);
-    }
-
-    /// Follows the users' clock when summer time moves it by this many steps.
-    pub fn move_clock(&mut self, steps: i64) {
-        self.past.step = self.past.step.wrapping_add_signed(steps);
-        match u64::try_from(steps) {
-            Ok(skipped) => self.past.history.repeat(skipped),
-            Err(_) => self.past.history.rewind(steps.unsigned_abs() as usize),
-        }
-    }
-
-    pub fn forget_past(&mut self, step_seconds: u32, size: MemoryBudget) {
-        self.past = Past::new(step_seconds, size);
     }
 
     /// Learns from cases whose outcome is now known, each with the index of its horizon.

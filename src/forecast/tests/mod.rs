@@ -229,7 +229,7 @@ fn a_model_that_arrives_late_says_what_it_would_have_said_from_the_start() {
         windows: windows[..300].to_vec(),
     };
     let model = Arc::new(train(&[history], &options, &|_| {}).unwrap());
-    let [early, late] = [0, 390].map(|arrival| {
+    let [early, late] = [0, 380].map(|arrival| {
         let mut forecaster = Forecaster::new(300);
         run(&mut forecaster, &windows[..arrival]);
         forecaster.set_model(Some(model.clone()));

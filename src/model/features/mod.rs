@@ -1,19 +1,26 @@
 //! Turning windows into the networks' inputs. Training and the agent use this same code, and it
 //! never looks ahead.
 
+mod anchors;
 mod encoder;
-mod tracker;
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Preset;
-use crate::costs::prices::{Costs, Linear};
+use super::preset::{Design, Preset};
+use crate::costs::fitted::{Costs, Linear};
 use crate::costs::vocabulary::Vocabulary;
 use crate::types::{Target, Window};
+pub use anchors::{Anchors, FEATURES, MAX_PERIOD, signed_log};
 pub use encoder::{Encoder, Frame, RECENT};
-pub use tracker::{MAX_PERIOD, squash};
 
+/// The most that one model forecasts.
 pub const MAX_HORIZONS: usize = 32;
+/// The inputs after the templates' slots, which describe the load as a whole.
+pub const LOAD_FEATURES: usize = 5;
+/// In [`TargetStats::periods`], a short cycle of no fixed length.
+pub const ANY_PERIOD: u32 = 2;
 /// A constant, six levels, and two guesses from each of two periods.
 pub const ANCHORS: usize = 11;
 /// The least that any scale may be, so that a constant target divides by no zero.
@@ -31,7 +38,8 @@ pub struct Basis {
 }
 
 impl Basis {
-    fn plain(base: f32, unit: f32) -> Self {
+    /// One with no anchor but the constant.
+    pub(super) fn plain(base: f32, unit: f32) -> Self {
         let mut anchors = [0.0; ANCHORS];
         anchors[0] = 1.0;
         Self {
@@ -56,7 +64,8 @@ pub struct TargetStats {
     /// The mean step from one window to the next.
     pub change: f32,
     pub max: f32,
-    /// The strongest short cycle and the day, in windows; 0 for none.
+    /// A short cycle and the day, in windows. The networks read no cycle that is 0 here. For the
+    /// short one, any other number stands for the period that the running service shows.
     pub periods: [u32; 2],
 }
 
@@ -69,7 +78,7 @@ pub struct FeatureLayout {
     pub horizons: Vec<u32>,
     /// One for each target that the model predicts.
     pub scales: Vec<TargetStats>,
-    pub vocabulary: Vocabulary,
+    pub vocabulary: Arc<Vocabulary>,
     /// The median node's, for windows that carry none. It may be infinite.
     pub capacity: f32,
     pub costs: Option<Costs>,
@@ -80,6 +89,11 @@ pub struct FeatureLayout {
 }
 
 impl FeatureLayout {
+    pub fn design(&self) -> &'static dyn Design {
+        self.preset.design()
+    }
+
+    /// A target's place in `scales`.
     pub fn position(&self, target: Target) -> Option<usize> {
         self.scales.iter().position(|scale| scale.target == target)
     }
@@ -90,6 +104,7 @@ impl FeatureLayout {
         scales.flat_map(|scale| self.horizons.iter().map(|&horizon| (scale.target, horizon)))
     }
 
+    /// The place of one of [`Self::forecasts`].
     pub fn forecast_index(&self, target: Target, horizon: u32) -> Option<usize> {
         Some(
             self.position(target)? * self.horizons.len()
@@ -97,21 +112,19 @@ impl FeatureLayout {
         )
     }
 
+    /// False for a bare series.
     pub fn has_log(&self) -> bool {
         self.position(Target::Requests).is_some()
     }
 
     /// The inputs that describe the targets' past. They come first.
     pub fn history_inputs(&self) -> usize {
-        match self.preset {
-            Preset::Default => self.scales.len() * tracker::FEATURES,
-            Preset::Published => self.scales.len(),
-        }
+        self.scales.len() * self.preset.settings().features_per_target
     }
 
     /// Those, and the ones that describe the requests.
     pub fn all_inputs(&self) -> usize {
-        self.history_inputs() + self.vocabulary.slot_count() + encoder::LOAD_FEATURES
+        self.history_inputs() + self.vocabulary.slot_count() + LOAD_FEATURES
     }
 
     pub(super) fn is_sound(&self) -> bool {
@@ -139,12 +152,6 @@ impl FeatureLayout {
                 .chain(&self.latency)
                 .all(|linear| linear.is_sound(slots))
     }
-}
-
-/// A target's value, unless it is missing or is nothing that could have been measured.
-pub fn measured(window: &Window, target: Target) -> Option<f32> {
-    let value = window.value(target)? as f32;
-    (value.abs() <= MAX_VALUE / 2.0).then_some(value)
 }
 
 /// The window's CPU ceiling, if it states a possible one.

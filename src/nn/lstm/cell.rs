@@ -95,13 +95,13 @@ vectorised! {
 
 /// One step of a batch, on the way back.
 pub struct Backward<'a> {
-    /// The activated gates, which are replaced by the loss's slopes before activation.
+    /// The activated gates, which are replaced by the loss's gradients before activation.
     pub gates: &'a mut [f32],
     pub cells_before: &'a [f32],
     pub cells: &'a [f32],
-    pub hidden_slopes: &'a [f32],
+    pub hidden_gradients: &'a [f32],
     /// From the step after, and replaced by those for the step before.
-    pub cell_slopes: &'a mut [f32],
+    pub cell_gradients: &'a mut [f32],
 }
 
 vectorised! {
@@ -109,8 +109,8 @@ vectorised! {
         let units = units / S::F32_LANES;
         let cells_before = Lanes::<S>::split(step.cells_before);
         let cells = Lanes::<S>::split(step.cells);
-        let hidden_slopes = Lanes::<S>::split(step.hidden_slopes);
-        let cell_slopes = Lanes::<S>::split_mut(step.cell_slopes);
+        let hidden_gradients = Lanes::<S>::split(step.hidden_gradients);
+        let cell_gradients = Lanes::<S>::split_mut(step.cell_gradients);
         let sequences = Lanes::<S>::split_mut(step.gates).chunks_exact_mut(GATES * units);
         for (sequence, gates) in sequences.enumerate() {
             for unit in 0..units {
@@ -120,13 +120,13 @@ vectorised! {
                 let candidate = Lanes(simd, gates[2 * units + unit]);
                 let output = Lanes(simd, gates[3 * units + unit]);
                 let squashed = cell.output(Lanes(simd, cells[at]));
-                let above = Lanes(simd, hidden_slopes[at]);
-                let slope = cell.through_output(above * output, squashed) + Lanes(simd, cell_slopes[at]);
+                let above = Lanes(simd, hidden_gradients[at]);
+                let slope = cell.through_output(above * output, squashed) + Lanes(simd, cell_gradients[at]);
                 gates[unit] = through_sigmoid(slope * candidate, input).1;
                 gates[units + unit] = through_sigmoid(slope * Lanes(simd, cells_before[at]), forget).1;
                 gates[2 * units + unit] = cell.through_candidate(slope * input, candidate).1;
                 gates[3 * units + unit] = through_sigmoid(above * squashed, output).1;
-                cell_slopes[at] = (slope * forget).1;
+                cell_gradients[at] = (slope * forget).1;
             }
         }
     }

@@ -27,7 +27,7 @@ pub struct DenseHead {
     outputs: Vec<Matrix>,
     boost: f32,
     turned: Matrix,
-    slopes: Matrix,
+    gradients: Matrix,
 }
 
 impl DenseHead {
@@ -52,17 +52,17 @@ impl DenseHead {
         &self.outputs[last]
     }
 
-    /// Adds to `gradient`, and returns the slopes at `hidden`.
+    /// Adds to `gradient`, and returns the gradients at `hidden`.
     pub fn backward(
         &mut self,
         net: &Lstm,
         hidden: &[f32],
-        slopes: &Matrix,
+        gradients: &Matrix,
         gradient: &mut [f32],
     ) -> &Matrix {
         let last = net.head.len() - 1;
-        self.outputs[last].copy_from_slice(slopes);
-        // Going down, each layer's outputs are replaced by their slopes.
+        self.outputs[last].copy_from_slice(gradients);
+        // Going down, each layer's outputs are replaced by their gradients.
         for (index, &dense) in net.head.iter().enumerate().rev() {
             let (below, above) = self.outputs.split_at_mut(index);
             let inputs = below.last().map_or(hidden, |outputs| outputs);
@@ -70,31 +70,32 @@ impl DenseHead {
 
             self.turned
                 .transpose_from(net.block(dense.weights), dense.weights.width);
-            self.slopes.reshape(slopes.height(), dense.weights.height);
-            self.slopes.fill(0.0);
+            self.gradients
+                .reshape(gradients.height(), dense.weights.height);
+            self.gradients.fill(0.0);
             add_product(
-                &mut self.slopes,
+                &mut self.gradients,
                 Left::Plain(&above[0]),
                 &self.turned,
                 dense.weights.height,
             );
             if let Some(outputs) = below.last_mut() {
-                for (output, slope) in outputs.iter_mut().zip(self.slopes.iter()) {
+                for (output, slope) in outputs.iter_mut().zip(self.gradients.iter()) {
                     *output = f32::from(*output > 0.0) * slope * self.boost;
                 }
             }
         }
-        &self.slopes
+        &self.gradients
     }
 }
 
-fn add_dense_gradient(dense: Dense, inputs: &[f32], slopes: &[f32], gradient: &mut [f32]) {
+fn add_dense_gradient(dense: Dense, inputs: &[f32], gradients: &[f32], gradient: &mut [f32]) {
     let weights = &mut gradient[dense.weights.range()];
     add_product(
         weights,
         Left::Transposed(inputs),
-        slopes,
+        gradients,
         dense.weights.width,
     );
-    add_rows(&mut gradient[dense.bias.range()], slopes);
+    add_rows(&mut gradient[dense.bias.range()], gradients);
 }

@@ -1,9 +1,10 @@
-//! Stacked LSTM layers with a sparse input and a dense head.
+//! Stacked long short-term memory (LSTM) layers, with a sparse input and a dense head.
 //!
 //! [`Pass`] trains, [`StreamingPass`] and [`CellState`] predict, and [`TensorPass`] is the same network on
 //! stock candle operations. All of them read the one weight layout described at [`Lstm`].
 
 mod cell;
+mod engine;
 mod head;
 mod optimiser;
 mod pass;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use super::kernels::Matrix;
 use super::kernels::{LINE, Left, Packed, add_product, add_sparse_product, fill_rows};
 pub use cell::Cell;
+pub use engine::{Backpropagation, Engine, Inference};
 pub use head::Dropout;
 pub use optimiser::Optimiser;
 pub use pass::{Pass, Read};

@@ -22,7 +22,7 @@ struct Activations {
     gates: Matrix,
     cells: Matrix,
     hidden: Matrix,
-    hidden_slopes: Matrix,
+    hidden_gradients: Matrix,
 }
 
 /// The working memory of training. After the first batch it allocates nothing.
@@ -35,7 +35,7 @@ pub struct Pass {
     distinct: Vec<usize>,
     /// Where each sequence begins in `distinct`.
     starts: Vec<usize>,
-    /// The first layer's share of each row in `distinct`, and on the way back its slopes.
+    /// The first layer's share of each row in `distinct`, and on the way back its gradients.
     projections: Matrix,
     traces: Vec<Activations>,
     head: DenseHead,
@@ -43,9 +43,9 @@ pub struct Pass {
     /// The transposes of a layer's recurrent and input matrices, before and after packing.
     turned: Matrix,
     packed_turned: [Packed; 2],
-    packed_slopes: Packed,
+    packed_gradients: Packed,
     blank: Matrix,
-    cell_slopes: Matrix,
+    cell_gradients: Matrix,
     gradient: Matrix,
 }
 
@@ -80,23 +80,25 @@ impl Pass {
             .forward(net, top.hidden.rows(self.read.clone()), dropout)
     }
 
-    /// The gradient of a loss, laid out like the weights, from its slopes at the last outputs.
+    /// The gradient of a loss, laid out like the weights, from its gradients at the last outputs.
     /// It uses up the forward pass.
-    pub fn backward(&mut self, net: &Lstm, rows: &SparseRows, slopes: &Matrix) -> &[f32] {
+    pub fn backward(&mut self, net: &Lstm, rows: &SparseRows, gradients: &Matrix) -> &[f32] {
         self.gradient.reshape(1, net.weights.len());
         self.gradient.fill(0.0);
         for trace in &mut self.traces {
             trace
-                .hidden_slopes
+                .hidden_gradients
                 .reshape(trace.hidden.height(), net.shape.hidden);
-            trace.hidden_slopes.fill(0.0);
+            trace.hidden_gradients.fill(0.0);
         }
         let top = &mut self.traces[net.layers.len() - 1];
         let hidden = top.hidden.rows(self.read.clone());
-        let slopes = self.head.backward(net, hidden, slopes, &mut self.gradient);
-        top.hidden_slopes
+        let gradients = self
+            .head
+            .backward(net, hidden, gradients, &mut self.gradient);
+        top.hidden_gradients
             .rows_mut(self.read.clone())
-            .copy_from_slice(slopes);
+            .copy_from_slice(gradients);
 
         for layer in (0..net.layers.len()).rev() {
             self.backward_layer(net, layer);
@@ -165,7 +167,7 @@ impl Pass {
         }
     }
 
-    /// Leaves the gates' slopes in their place, and adds the gradient of the dense matrices.
+    /// Leaves the gates' gradients in their place, and adds the gradient of the dense matrices.
     fn backward_layer(&mut self, net: &Lstm, layer: usize) {
         let (units, batch) = (net.shape.hidden, self.sequences);
         let at = |step: usize| step * batch..(step + 1) * batch;
@@ -179,8 +181,8 @@ impl Pass {
         }
         let [to_step_before, to_layer_below] = &self.packed_turned;
         self.blank.reshape(batch, units);
-        self.cell_slopes.reshape(batch, units);
-        self.cell_slopes.fill(0.0);
+        self.cell_gradients.reshape(batch, units);
+        self.cell_gradients.fill(0.0);
 
         for step in (0..net.shape.steps).rev() {
             let before = step.checked_sub(1).map(at);
@@ -191,23 +193,23 @@ impl Pass {
                     .clone()
                     .map_or(&self.blank, |rows| trace.cells.rows(rows)),
                 cells: trace.cells.rows(at(step)),
-                hidden_slopes: trace.hidden_slopes.rows(at(step)),
-                cell_slopes: &mut self.cell_slopes,
+                hidden_gradients: trace.hidden_gradients.rows(at(step)),
+                cell_gradients: &mut self.cell_gradients,
             };
             cell::backward(net.shape.cell, units, cell_step);
-            self.packed_slopes.fill(gates, recurrent.width);
+            self.packed_gradients.fill(gates, recurrent.width);
             let mut go_back =
-                |block: WeightSpan, turned: &Packed, hidden: &[f32], slopes: &mut [f32]| {
-                    self.packed_slopes
+                |block: WeightSpan, turned: &Packed, hidden: &[f32], gradients: &mut [f32]| {
+                    self.packed_gradients
                         .add_product(&mut self.gradient[block.range()], Left::Transposed(hidden));
-                    turned.add_product(slopes, Left::Plain(gates));
+                    turned.add_product(gradients, Left::Plain(gates));
                 };
             if let Some(before) = before {
                 go_back(
                     recurrent,
                     to_step_before,
                     trace.hidden.rows(before.clone()),
-                    trace.hidden_slopes.rows_mut(before),
+                    trace.hidden_gradients.rows_mut(before),
                 );
             }
             if let Some(below) = below.last_mut() {
@@ -215,7 +217,7 @@ impl Pass {
                     input.weights,
                     to_layer_below,
                     below.hidden.rows(at(step)),
-                    below.hidden_slopes.rows_mut(at(step)),
+                    below.hidden_gradients.rows_mut(at(step)),
                 );
                 add_rows(&mut self.gradient[input.bias.range()], gates);
             }
@@ -226,8 +228,8 @@ impl Pass {
         self.projections.fill(0.0);
         for step in 0..net.shape.steps {
             for (sequence, start) in self.starts.iter().enumerate() {
-                let slopes = self.traces[0].gates.row(step * self.sequences + sequence);
-                add_rows(self.projections.row_mut(start + step), slopes);
+                let gradients = self.traces[0].gates.row(step * self.sequences + sequence);
+                add_rows(self.projections.row_mut(start + step), gradients);
             }
         }
         let input = net.layers[0].input;

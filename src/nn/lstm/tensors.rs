@@ -51,15 +51,15 @@ impl TensorPass {
         Ok(&self.outputs)
     }
 
-    pub fn backward(&mut self, slopes: &Matrix) -> Result<&[f32]> {
+    pub fn backward(&mut self, gradients: &Matrix) -> Result<&[f32]> {
         let (weights, outputs) = self
             .graph
             .take()
             .context("no forward pass to go back through")?;
-        let slopes = Tensor::from_slice(slopes, outputs.shape(), &self.device)?;
-        // This sum has the given slopes, and so the loss's gradient.
-        let gradients = (outputs * slopes)?.sum_all()?.backward()?;
-        self.gradient = gradients
+        let gradients = Tensor::from_slice(gradients, outputs.shape(), &self.device)?;
+        // This sum has the given gradients at the outputs, and so the loss's at the weights.
+        let found = (outputs * gradients)?.sum_all()?.backward()?;
+        self.gradient = found
             .get(&weights)
             .context("the weights have no gradient")?
             .to_vec1()?;

@@ -27,11 +27,11 @@ fn problem(cell: Cell, layers: usize, head: &[usize]) -> (Lstm, SparseRows) {
     (net, rows)
 }
 
-fn random_slopes(height: usize, width: usize) -> Matrix {
+fn random_gradients(height: usize, width: usize) -> Matrix {
     let rng = &mut Rng::with_seed(3);
-    let mut slopes = Matrix::zeros(height, width);
-    slopes.fill_with(|| rng.f32() - 0.5);
-    slopes
+    let mut gradients = Matrix::zeros(height, width);
+    gradients.fill_with(|| rng.f32() - 0.5);
+    gradients
 }
 
 #[track_caller]
@@ -61,10 +61,10 @@ fn assert_kernels_match(device: &candle_core::Device) {
                 .forward(&net, &rows, &ENDS, dropout(second))
                 .unwrap(),
         );
-        let slopes = random_slopes(ENDS.len(), 16);
+        let gradients = random_gradients(ENDS.len(), 16);
         assert_close(
-            pass.backward(&net, &rows, &slopes),
-            reference.backward(&slopes).unwrap(),
+            pass.backward(&net, &rows, &gradients),
+            reference.backward(&gradients).unwrap(),
         );
     }
 }
@@ -83,7 +83,7 @@ fn outputs_and_gradients_match_on_a_gpu() {
 #[test]
 fn reading_every_step_adds_up_the_gradients_of_every_prefix() {
     let (net, rows) = problem(Cell::Standard, 2, &[16]);
-    let slopes = random_slopes(5, 16);
+    let gradients = random_gradients(5, 16);
     let mut pass = Pass::new();
     let outputs = pass.forward(&net, &rows, &[9], Read::Every, None).clone();
     let mut expected = vec![0.0; net.weights().len()];
@@ -98,14 +98,14 @@ fn reading_every_step_adds_up_the_gradients_of_every_prefix() {
                 .unwrap(),
         );
         let mut slope = Matrix::zeros(1, 16);
-        slope.copy_from_slice(slopes.row(step));
+        slope.copy_from_slice(gradients.row(step));
         let gradient = reference.backward(&slope).unwrap();
         expected
             .iter_mut()
             .zip(gradient)
             .for_each(|(sum, part)| *sum += part);
     }
-    assert_close(pass.backward(&net, &rows, &slopes), &expected);
+    assert_close(pass.backward(&net, &rows, &gradients), &expected);
 }
 
 #[test]

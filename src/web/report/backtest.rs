@@ -326,8 +326,8 @@ impl<'a> BacktestReport<'a> {
 
     /// By CPU where costs are known, and by requests otherwise.
     fn templates(&self, model: Option<&Model>) -> Markup {
-        let model = model.filter(|model| model.costs().is_some());
-        let cost = |template: &Template| model.and_then(|model| model.cost_of(template));
+        let prices = model.and_then(Model::prices);
+        let cost = |template: &Template| Some(prices.as_ref()?.of(template));
         let mut served = foldhash::HashMap::<&Template, f64>::default();
         for count in self.tested.iter().flat_map(|window| &window.templates) {
             *served.entry(&count.template).or_default() += f64::from(count.served);

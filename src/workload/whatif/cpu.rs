@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Rates;
-use super::prices::Prices;
 use super::scenario::Factors;
+use crate::costs::Prices;
 use crate::stats::{mean, quantile};
 use crate::types::{Template, Window};
 

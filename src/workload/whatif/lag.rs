@@ -6,8 +6,9 @@
 
 use std::array;
 
-use super::prices::{Prices, least_squares};
-use crate::costs::unsaturated_cpu;
+use super::prices::fit_prices;
+use crate::costs::{Prices, unsaturated_cpu};
+use crate::stats::least_squares;
 use crate::types::{TemplateCount, Window};
 
 /// How many windows to either side may hold the requests that a window's CPU served.
@@ -34,7 +35,7 @@ pub fn aligned(windows: &[Window]) -> Vec<Window> {
     // A whole window's lag leaves prices at no lag meaningless, so each such lag gets its own.
     let [early, own, late] = [REACH - 1, REACH, REACH + 1].map(|source| {
         let shifted = blended(windows, array::from_fn(|at| u32::from(at == source)));
-        Prices::fit(shifted)
+        fit_prices(shifted)
             .ok()
             .map(|prices| LagFit::of(windows, &prices))
     });

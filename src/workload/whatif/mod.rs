@@ -20,9 +20,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use crate::costs::Prices;
 pub use caveats::Caveat;
 pub use cpu::{Demand, Share};
-use prices::Prices;
+use prices::fit_prices;
 pub use scenario::Boost;
 use scenario::Factors;
 use uncertainty::Uncertainty;
@@ -136,7 +137,7 @@ impl<'a> WhatIf<'a> {
         } else {
             Vec::new()
         };
-        let (prices, why_unpriced) = match has_cpu.then(|| Prices::fit(aligned.clone())) {
+        let (prices, why_unpriced) = match has_cpu.then(|| fit_prices(aligned.clone())) {
             Some(Ok(prices)) => (Some(prices), None),
             Some(Err(error)) => (None, Some(format!("{error:#}"))),
             None => (None, None),

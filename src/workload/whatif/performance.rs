@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::scenario::Factors;
-use crate::model::{Model, Network, Runner};
+use crate::model::{Model, Network, Replay};
 use crate::types::{ByTarget, Quantiles, Target, Window};
 
 const TARGETS: [Target; 3] = [Target::Latency, Target::LatencyP99, Target::ErrorRate];
@@ -50,10 +50,10 @@ pub fn project(
 
 /// Each quantile of the estimate, averaged over the load's requests.
 fn estimate(model: &Arc<Model>, load: impl Iterator<Item = Window>) -> ByTarget<Option<Quantiles>> {
-    let mut runner = Runner::new(model.clone());
+    let mut replay = Replay::new(model.clone());
     let mut sums: ByTarget<([f64; 3], f64)> = ByTarget::default();
     for window in load {
-        runner.observe(&window);
+        let runner = replay.observe(&window);
         let requests = window.requests() as f64;
         for target in TARGETS {
             if let Some(Quantiles { p10, p50, p90 }) = runner.predict(Network::Lstm, target, 0) {

@@ -1,105 +1,23 @@
-//! What each request costs in CPU, fitted so that means come out right.
-//!
-//! The cost model follows the median window, while capacity is spent by the mean. So its idle CPU
-//! and the level of its costs are fitted again by least squares.
+//! The prices that an input shows.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::Rates;
-use crate::costs::{is_saturated, unsaturated_cpu};
-use crate::model::Model;
-use crate::stats::nnls;
+use crate::costs::Prices;
 use crate::training::{self, NodeHistory};
-use crate::types::{Template, Window};
+use crate::types::Window;
 
-/// The cost of each template, and the CPU used with no requests.
-pub struct Prices {
-    model: Model,
-    /// Multiplies the model's costs.
-    gain: f64,
-    pub idle: f64,
-}
-
-impl Prices {
-    pub fn fit(windows: Vec<Window>) -> Result<Self> {
-        let history = [NodeHistory { windows }];
-        let model = training::fit_costs(&history)?;
-        let idle = model.costs().map_or(0.0, |costs| costs.idle());
-        let mut prices = Self {
-            model,
-            gain: 1.0,
-            idle,
-        };
-        let rows = prices
-            .observe(&history[0].windows)
-            .map(|(used, work)| (used, [1.0, work]));
-        [prices.idle, prices.gain] = least_squares(rows, [idle, 1.0]);
-        Ok(prices)
-    }
-
-    /// CPU-seconds for one request.
-    pub fn of(&self, template: &Template) -> f64 {
-        self.gain * self.model.cost_of(template).unwrap_or(0.0)
-    }
-
-    /// The mean CPU that requests at these rates need, without the idle CPU.
-    pub fn work(&self, rates: &Rates) -> f64 {
-        rates
-            .iter()
-            .map(|(template, rate)| rate * self.of(template))
-            .sum()
-    }
-
-    /// The CPU used less the CPU predicted, over their mean.
-    pub fn relative_error(&self, windows: &[Window]) -> Option<f64> {
-        let add =
-            |sums: (f64, f64), (used, work): (f64, f64)| (sums.0 + used, sums.1 + self.idle + work);
-        let (used, predicted) = self.observe(windows).fold((0.0, 0.0), add);
-        (used + predicted > 0.0).then(|| 2.0 * (used - predicted) / (used + predicted))
-    }
-
-    /// The cost per second of the requests that a window served.
-    pub fn served(&self, window: &Window) -> f64 {
-        let costs = window
-            .templates
-            .iter()
-            .map(|count| f64::from(count.served) * self.of(&count.template));
-        costs.sum::<f64>() / f64::from(window.logged_seconds)
-    }
-
-    /// The CPU used and the cost of the requests served, in each window that was below capacity.
-    fn observe(&self, windows: &[Window]) -> impl Iterator<Item = (f64, f64)> {
-        windows.iter().filter_map(|window| {
-            let (used, work) = (unsaturated_cpu(window)?, self.served(window));
-            // Among the windows expected to be near capacity, only the lucky ones stayed below it.
-            (!is_saturated(self.idle + work, window.cpu?.capacity.into())).then_some((used, work))
-        })
-    }
-}
-
-/// Non-negative weights for rows of a value and its inputs. What they leave open stays as in `start`.
-pub fn least_squares<const N: usize>(
-    rows: impl Iterator<Item = (f64, [f64; N])>,
-    mut start: [f64; N],
-) -> [f64; N] {
-    let (mut gram, mut rhs) = ([[0.0; N]; N], [0.0; N]);
-    for (value, inputs) in rows {
-        for (row, input) in inputs.iter().enumerate() {
-            rhs[row] += input * value;
-            gram[row]
-                .iter_mut()
-                .zip(inputs)
-                .for_each(|(sum, other)| *sum += input * other);
-        }
-    }
-    nnls(gram.as_flattened(), &rhs, &mut start, 100_000);
-    start
+/// Prices by which these windows' mean CPU comes out right.
+pub fn fit_prices(windows: Vec<Window>) -> Result<Prices> {
+    let history = [NodeHistory { windows }];
+    let prices = training::fit_costs(&history)?.prices();
+    let prices = prices.context("the input has no CPU figures")?;
+    Ok(prices.fitted_to(&history[0].windows))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::{Cpu, TemplateCount, Timestamp};
+    use crate::types::{Cpu, Template, TemplateCount, Timestamp};
     use crate::workload::whatif::lag::aligned;
 
     fn templates() -> [Template; 2] {
@@ -133,7 +51,7 @@ mod tests {
             window.sort_templates();
             window
         };
-        Prices::fit(aligned(&(2..602).map(window).collect::<Vec<_>>())).unwrap()
+        fit_prices(aligned(&(2..602).map(window).collect::<Vec<_>>())).unwrap()
     }
 
     #[test]
@@ -160,7 +78,8 @@ mod tests {
     #[test]
     fn occasional_dear_seconds_count_towards_the_mean() {
         let prices = fitted(|work, at| work[at] * if at % 5 == 0 { 2.0 } else { 1.0 });
-        let rates = templates().into_iter().zip([49.5, 9.5]).collect();
+        let rates: crate::workload::whatif::Rates =
+            templates().into_iter().zip([49.5, 9.5]).collect();
         let expected = 0.05 + 1.2 * (0.002 * 49.5 + 0.02 * 9.5);
         assert!(((prices.idle + prices.work(&rates)) / expected - 1.0).abs() < 0.03);
     }

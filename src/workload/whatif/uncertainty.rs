@@ -3,8 +3,9 @@
 use foldhash::HashMap;
 
 use super::Rates;
-use super::prices::Prices;
-use crate::costs::unsaturated_cpu;
+use super::prices::fit_prices;
+use crate::costs::{PRIOR_SPREAD, Prices, unsaturated_cpu};
+use crate::stats::{NormalEquations, mean};
 use crate::types::{Quantiles, Template, Window};
 
 /// The input is cut into this many stretches of time, and the costs are fitted without each in turn.
@@ -15,9 +16,6 @@ const T_90: f64 = 1.415;
 
 /// The weightiest templates are told apart, and the others count as one.
 const MOST_TEMPLATES: usize = 64;
-
-/// Before any evidence, a template is taken to cost within this many times the mean request.
-const PRIOR_SPREAD: f64 = 3.0;
 
 /// No CPU reading is better than this share of the mean.
 const LEAST_NOISE: f64 = 0.01;
@@ -40,7 +38,7 @@ impl Uncertainty {
         for fold in 0..FOLDS {
             let left_out = fold * windows.len() / FOLDS..(fold + 1) * windows.len() / FOLDS;
             let others = [&windows[..left_out.start], &windows[left_out.end..]].concat();
-            if let Ok(prices) = Prices::fit(others) {
+            if let Ok(prices) = fit_prices(others) {
                 refits.push(demand_at(&prices) / demand - 1.0);
                 drifts.extend(prices.relative_error(&windows[left_out]));
             }
@@ -65,7 +63,7 @@ impl Uncertainty {
 }
 
 fn mean_square(values: &[f64]) -> f64 {
-    values.iter().map(|x| x * x).sum::<f64>() / values.len().max(1) as f64
+    mean(values.iter().map(|x| x * x)).unwrap_or(0.0)
 }
 
 /// The standard error, in cores, of a Bayesian linear regression at these rates.
@@ -91,10 +89,10 @@ fn left_open(prices: &Prices, windows: &[Window], rates: &Rates, nodes: f64) -> 
         rates.for_each(|(template, rate)| {
             row[columns.get(template).copied().unwrap_or(OTHERS)] += rate
         });
-        row
+        Vec::from_iter(row.into_iter().enumerate().filter(|entry| entry.1 > 0.0))
     };
 
-    let mut gram = vec![vec![0.0; size]; size];
+    let mut equations = NormalEquations::new(size);
     let (mut cpu, mut errors, mut requests) = (0.0, Vec::new(), 0.0);
     for (window, used) in windows
         .iter()
@@ -108,65 +106,29 @@ fn left_open(prices: &Prices, windows: &[Window], rates: &Rates, nodes: f64) -> 
                 .iter()
                 .map(|count| (&count.template, f64::from(count.served) / seconds)),
         );
-        for (sums, &rate) in gram
-            .iter_mut()
-            .zip(&served)
-            .filter(|(_, rate)| **rate > 0.0)
-        {
-            add_multiple(sums, rate, &served);
-        }
+        equations.add(&served, used, 1.0);
         errors.push(used - prices.idle - prices.served(window));
-        (cpu, requests) = (cpu + used, requests + served[OTHERS..].iter().sum::<f64>());
+        (cpu, requests) = (
+            cpu + used,
+            requests + served[1..].iter().map(|entry| entry.1).sum::<f64>(),
+        );
     }
     if cpu <= 0.0 || requests <= 0.0 {
         return 0.0;
     }
     let mean_cpu = cpu / errors.len() as f64;
     let noise = mean_square(&errors).max((LEAST_NOISE * mean_cpu).powi(2));
-    for (column, sums) in gram.iter_mut().enumerate() {
+    for column in 0..size {
         let spread = if column == IDLE {
             mean_cpu
         } else {
             PRIOR_SPREAD * cpu / requests
         };
-        sums[column] += noise / spread.powi(2);
+        equations.add_prior(column, 0.0, noise / spread.powi(2));
     }
     let asked = row(
         nodes,
         &mut rates.iter().map(|(template, &rate)| (template, rate)),
     );
-    (noise * inverse_form(gram, asked)).sqrt()
-}
-
-/// `xᵀ G⁻¹ x` for a positive definite `G`, by elimination.
-fn inverse_form(mut gram: Vec<Vec<f64>>, mut x: Vec<f64>) -> f64 {
-    let mut form = 0.0;
-    for column in 0..x.len() {
-        let (pivots, lead) = (std::mem::take(&mut gram[column]), x[column]);
-        form += lead * lead / pivots[column];
-        add_multiple(&mut x, -lead / pivots[column], &pivots);
-        for row in &mut gram[column + 1..] {
-            let multiple = -row[column] / pivots[column];
-            add_multiple(row, multiple, &pivots);
-        }
-    }
-    form
-}
-
-fn add_multiple(sums: &mut [f64], multiple: f64, values: &[f64]) {
-    sums.iter_mut()
-        .zip(values)
-        .for_each(|(sum, value)| *sum += multiple * value);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn elimination_agrees_with_the_inverse() {
-        // The inverse is [[2, -1], [-1, 3]] / 5.
-        let form = inverse_form(vec![vec![3.0, 1.0], vec![1.0, 2.0]], vec![1.0, 4.0]);
-        assert!((form - (2.0 - 8.0 + 48.0) / 5.0).abs() < 1e-12);
-    }
+    (noise * equations.leverage(&asked)).sqrt()
 }

@@ -187,7 +187,7 @@ async fn a_route_that_becomes_five_times_dearer_brings_a_better_model_unasked() 
 
 #[tokio::test]
 #[ignore = "takes a minute"]
-async fn a_model_of_false_history_is_stopped_at_the_gate() {
+async fn a_model_of_false_history_is_stopped_by_the_holdout_test() {
     let mut fleet = Fleet::trained().await;
     fleet.falsehood = 4.0;
     fleet.advance(3000).await;
@@ -207,7 +207,7 @@ async fn a_model_of_false_history_is_stopped_at_the_gate() {
 
 #[tokio::test]
 #[ignore = "takes a minute"]
-async fn a_bad_model_that_fools_the_gate_gets_no_further_than_its_canary() {
+async fn a_bad_model_that_fools_the_holdout_test_gets_no_further_than_its_canary() {
     let mut fleet = Fleet::trained().await;
     fleet.falsehood = 4.0;
     fleet.advance(4000).await;

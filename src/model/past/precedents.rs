@@ -1,6 +1,6 @@
 //! What followed earlier moments: the same point of past cycles, or the closest matches.
 
-use crate::model::past::RecentValues;
+use super::recent::RecentValues;
 use crate::stats::fast::{SAMPLE_SIZE, SmallSample};
 
 /// A moment's level is the mean of this many values up to it.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::past::RecentValues;
+use super::recent::RecentValues;
 use crate::stats::fast::ewma_update;
 
 /// A match this many steps older must be twice as close.
