@@ -36,7 +36,7 @@ use self::metrics::AgentMetrics;
 use self::models::ModelFiles;
 use self::reading::{ReaderCommand, ReadingLoop};
 use self::service::Service;
-use self::uplink::Uplink;
+use self::uplink::{Uplink, UplinkTimeouts};
 use crate::config::agent::{AgentConfig, ServiceConfig};
 use crate::daemon::{self, StateDir};
 use crate::integrations::Balancers;
@@ -149,7 +149,7 @@ impl Agent {
                 concealer,
                 metrics,
                 running: running.subscribe(),
-                call_timeout: uplink::CALL_TIMEOUT,
+                timeouts: UplinkTimeouts::default(),
                 clock: daemon::now,
             };
             tokio::spawn(uplink.run(models))

@@ -189,7 +189,7 @@ fn advice_on(UnreadPast { files, oldest }: UnreadPast, config: &ServiceConfig) -
     format!(
         "{}: found {files} rotated log{}, back to {}, which could teach it the daily cycle now. To \
          learn from them, start with a new --state-dir, --from-start and a quoted glob that matches \
-         them, or give them to `tailcast import --group {}`",
+         them, or give them to `tailcast import ADDR --group {} --log …`",
         config.name,
         if files == 1 { "" } else { "s" },
         oldest.floor(1),

@@ -26,16 +26,29 @@ use crate::store::spool::Spool;
 use crate::types::{Prediction, Source, State, Timestamp};
 
 const UPLOAD_BYTES: usize = 256 * 1024;
-/// How long the aggregator may take to answer.
-pub const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_WAIT: Duration = Duration::from_secs(4);
-/// How long the last history may take at a stop, before the goodbye goes without it. The last
-/// prediction holds a little longer, so the node is never taken for missing.
-const LAST_UPLOAD: Duration = Duration::from_secs(3);
 /// A replica that refuses history this many times running is left for the next.
 const REFUSALS_BEFORE_FAILOVER: u32 = 3;
 
 type Client = FleetClient<Channel>;
+
+/// How long the uplink waits for the aggregator.
+pub struct UplinkTimeouts {
+    /// For an answer.
+    pub call: Duration,
+    /// For the last history at a stop, before the goodbye goes without it.
+    pub last_upload: Duration,
+}
+
+impl Default for UplinkTimeouts {
+    fn default() -> Self {
+        Self {
+            call: Duration::from_secs(20),
+            // The last prediction holds a little longer, so the node is never taken for missing.
+            last_upload: Duration::from_secs(3),
+        }
+    }
+}
 
 /// Keeps the agent connected to one of the aggregator's replicas.
 pub struct Uplink {
@@ -48,7 +61,7 @@ pub struct Uplink {
     pub metrics: AgentMetrics,
     /// Its sender is dropped when the agent stops, once the last history is in the spool.
     pub running: watch::Receiver<()>,
-    pub call_timeout: Duration,
+    pub timeouts: UplinkTimeouts,
     pub clock: fn() -> Timestamp,
 }
 
@@ -70,7 +83,7 @@ impl Uplink {
                     let ended = tokio::select! {
                         Err(error) = self.follow_assignments(client.clone(), &mut assignments, &mut models) => Err(error),
                         ended = self.send_history(client) => ended,
-                        () = self.stopped().then(|()| tokio::time::sleep(LAST_UPLOAD)) => Ok(()),
+                        () = self.stopped().then(|()| tokio::time::sleep(self.timeouts.last_upload)) => Ok(()),
                     };
                     let Err(error) = ended else {
                         farewell.send(self.goodbyes()).ok();
@@ -273,7 +286,7 @@ impl Uplink {
             while let Some(wanted) = models.wanted() {
                 let installed = async {
                     let file = tokio::time::timeout(
-                        3 * self.call_timeout,
+                        3 * self.timeouts.call,
                         fetch(&mut client, wanted.clone()),
                     )
                     .await??;
@@ -292,7 +305,7 @@ impl Uplink {
         &self,
         call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
     ) -> tonic::Result<T> {
-        let answer = tokio::time::timeout(self.call_timeout, call).await;
+        let answer = tokio::time::timeout(self.timeouts.call, call).await;
         let answer = answer
             .map_err(|_| tonic::Status::deadline_exceeded("the aggregator did not answer"))?;
         answer.map(tonic::Response::into_inner)

@@ -182,6 +182,7 @@ impl Session {
         }
         self.fleet.metrics.predictions.inc();
         self.check_times(&mut message, now);
+        check_sight(&self.fleet, &message);
         if let Some(figure) = bound_prediction(&mut message, now) {
             let node = &self.hello.node;
             let why =
@@ -254,6 +255,17 @@ impl Drop for Session {
         self.fleet
             .roster()
             .close_session(&self.hello.node, self.number, daemon::now());
+    }
+}
+
+/// The agent's own log says which file it is, but nobody may look there.
+fn check_sight(fleet: &Fleet, message: &proto::Prediction) {
+    if message.state() == proto::State::NoLog && message.backend.is_empty() {
+        let subject = format!("{}/{}", message.node, message.service);
+        let why = format_args!(
+            "{subject:?} cannot read one of its logs, so its requests are unknown; run `tailcast check` there"
+        );
+        fleet.problems.report_about("logs", &subject, why);
     }
 }
 

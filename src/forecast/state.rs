@@ -29,12 +29,13 @@ pub fn seal(learned: &impl Serialize) -> Vec<u8> {
 /// The version, which is not newer than this one, and the checked body.
 pub fn unseal(bytes: &[u8]) -> Result<(u8, &[u8]), RestoreError> {
     let (&version, rest) = bytes.split_first().ok_or(RestoreError::Damaged)?;
-    if version > VERSION {
-        return Err(RestoreError::Version(version));
-    }
     let (checksum, body) = rest.split_first_chunk().ok_or(RestoreError::Damaged)?;
     if version == 0 || u64::from_le_bytes(*checksum) != xxh3_64(body) {
         return Err(RestoreError::Damaged);
+    }
+    // Only a sound file is from a newer release: any other starts with a byte too.
+    if version > VERSION {
+        return Err(RestoreError::Version(version));
     }
     Ok((version, body))
 }

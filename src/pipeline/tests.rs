@@ -353,6 +353,19 @@ fn the_end_of_a_backlog_shows_its_zone() {
 }
 
 #[test]
+fn a_general_log_has_a_zone_only_in_the_newer_form() {
+    for (time, skew) in [
+        ("250610  7:00:00", 18_000),
+        ("2025-06-10T07:00:00.000000Z", 0),
+    ] {
+        let mut pipeline = Rig::with(|settings| settings.format = None).counter;
+        let lines = format!("{time}\t    5 Query\tSELECT 1\n").repeat(2);
+        pipeline.preview(lines.as_bytes(), at(0.0));
+        assert_eq!(pipeline.skew_seconds(), skew, "{time}");
+    }
+}
+
+#[test]
 fn counted_requests_make_the_window_that_their_lines_would() {
     let entry = |id| {
         format!(

@@ -222,9 +222,11 @@ fn damaged_state_is_kept_and_forecasting_goes_on() {
 fn state_that_a_later_release_saved_is_left_whole() {
     let node = Node::new();
     node.log(1);
-    fs::create_dir(node.path("state")).unwrap();
-    let (forecaster, later) = (node.path("state/access.forecaster"), [200; 64]);
-    fs::write(&forecaster, later).unwrap();
+    let forecaster = node.path("state/access.forecaster");
+    assert!(node.start(&[]).terminate().success());
+    let mut later = fs::read(&forecaster).unwrap();
+    later[0] = 9;
+    fs::write(&forecaster, &later).unwrap();
     assert!(node.start(&[]).terminate().success());
     assert_eq!(fs::read(forecaster).unwrap(), later);
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::programs::load::{Load, send};
+use crate::programs::load::{Load, get, send};
 use crate::programs::{MariaDb, Nginx};
 use crate::support::{
     Process, eventually, free_address, json, metric, repository, stdout, tailcast,
@@ -176,19 +176,26 @@ fn assert_two_missed_rotations_lose_nothing(options: &str) {
     for is_stopped in [false, true] {
         let (nginx, state) = (Nginx::start(), tempfile::tempdir().unwrap());
         let mut agent = Agent::start(&mut tailcast(), &nginx.access_log, state.path());
-        send(&nginx.address, 100);
+        // Two files with the same bytes would be one file and its copy.
+        let mut items = 0..;
+        let mut send = |count| {
+            for item in items.by_ref().take(count) {
+                get(&nginx.address, &format!("/items/{item}"));
+            }
+        };
+        send(100);
         agent.assert_counts(100);
         match is_stopped {
             true => assert!(agent.process.terminate().success()),
             false => agent.process.signal(Signal::STOP),
         }
         for _ in 0..2 {
-            send(&nginx.address, 100);
+            send(100);
             settle(&nginx);
             nginx.logrotate(options);
             settle(&nginx);
         }
-        send(&nginx.address, 200);
+        send(200);
         match is_stopped {
             true => agent = Agent::start(&mut tailcast(), &nginx.access_log, state.path()),
             false => agent.process.signal(Signal::CONT),

@@ -23,6 +23,11 @@ use crate::types::Window;
 
 const MODEL: &[u8] = include_bytes!("../../../tests/fixtures/model-v1.model");
 const NOW: Timestamp = Timestamp::from_seconds(1_000);
+/// So that no test depends on how fast the machine is.
+const PATIENT: UplinkTimeouts = UplinkTimeouts {
+    call: Duration::from_secs(600),
+    last_upload: Duration::from_secs(600),
+};
 
 /// What an aggregator was told.
 #[derive(Debug, PartialEq)]
@@ -135,10 +140,10 @@ fn socket(directory: &Path, replica: usize) -> std::path::PathBuf {
 impl Rig {
     /// With batches 1 to 3 in the spool, and no aggregator yet. The uplink starts at the next await.
     fn new(replicas: usize, script: Script) -> Self {
-        Self::with_timeout(replicas, script, CALL_TIMEOUT)
+        Self::with_timeouts(replicas, script, PATIENT)
     }
 
-    fn with_timeout(replicas: usize, script: Script, call_timeout: Duration) -> Self {
+    fn with_timeouts(replicas: usize, script: Script, timeouts: UplinkTimeouts) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let state = StateDir::open(&directory.path().join("state")).unwrap();
         let mut spool = Spool::open(&state, 1 << 20).unwrap();
@@ -172,7 +177,7 @@ impl Rig {
             concealer: Arc::new(SpoolConcealer::new(&config.service).unwrap()),
             metrics: AgentMetrics::new(&Metrics::default()),
             running: running.subscribe(),
-            call_timeout,
+            timeouts,
             clock: || NOW,
         };
         let (tell, heard) = mpsc::unbounded_channel();
@@ -272,13 +277,20 @@ async fn a_stop_sends_the_last_history_and_then_a_goodbye() {
 
 #[tokio::test]
 async fn a_stop_says_goodbye_although_history_gets_no_answer() {
-    let mut rig = Rig::serving(
+    let script = Script {
+        stores: [None].into(),
+        ..Script::default()
+    };
+    let last_upload = Duration::from_millis(10);
+    let mut rig = Rig::with_timeouts(
         1,
-        Script {
-            stores: [None].into(),
-            ..Script::default()
+        script,
+        UplinkTimeouts {
+            last_upload,
+            ..PATIENT
         },
     );
+    rig.serve(0);
     rig.expect(&[Heard::Hello, all()]).await;
     assert_eq!(rig.stop().await, 3);
     rig.expect(&[Heard::Prediction(State::Left)]).await;
@@ -361,7 +373,14 @@ async fn history_that_gets_no_answer_is_offered_again() {
         stores: [None].into(),
         ..Script::default()
     };
-    let mut rig = Rig::with_timeout(1, script, Duration::from_secs(1));
+    let mut rig = Rig::with_timeouts(
+        1,
+        script,
+        UplinkTimeouts {
+            call: Duration::from_secs(1),
+            ..PATIENT
+        },
+    );
     rig.serve(0);
     // On a busy machine, the hello may be slow enough to be repeated too.
     let mut offers = 0;

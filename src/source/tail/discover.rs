@@ -23,7 +23,9 @@ const EVICTED_SECONDS: f64 = 60.0;
 enum Adoption {
     /// It is being read.
     Opened,
-    /// It is open under another name, or a copy of an open file.
+    /// It is open under another name, or was compressed from a rotated file that is.
+    AlreadyOpen,
+    /// It may be a copy of an open file, and is judged again later.
     Duplicate,
     /// It holds nothing new as long as it stays as it is.
     Dismissed,
@@ -148,6 +150,13 @@ impl<C: Clone + Default> Tailer<C> {
         };
         let live = ids(FoundFile::may_be_live);
         let plain = ids(|file| file.is_listed && !file.is_compressed());
+        let found = ids(|_| true);
+        let is_moved_away = |reader: &&FileReader<C>| {
+            let is_found = reader.bookmark.id.is_some_and(|id| found.contains(&id));
+            reader.standing == ListingStatus::Listed && !is_found
+        };
+        let moved_away = self.readers.iter().filter(is_moved_away);
+        let moved_away: Vec<_> = moved_away.map(|reader| reader.bookmark.clone()).collect();
         self.update_standings(&live);
         if has_moved {
             let present: HashSet<Stat> = files.iter().map(|file| file.stat).collect();
@@ -162,9 +171,10 @@ impl<C: Clone + Default> Tailer<C> {
         files.retain(|file| !self.dismissed.contains(&file.stat));
         self.is_crowded = false;
         let failed = self.adopt_all(&files, &mut schemes, now);
-        if has_moved && !self.is_crowded && !self.sought().is_empty() {
-            let files = in_order(archived(&self.sought()));
-            self.adopt_all(&files, &mut schemes, now);
+        if has_moved && !self.is_crowded {
+            let mut sought = self.sought();
+            sought.extend(&moved_away);
+            self.adopt_all(&in_order(archived(&sought)), &mut schemes, now);
         }
         self.update_standings(&live);
 
@@ -203,7 +213,7 @@ impl<C: Clone + Default> Tailer<C> {
                     break;
                 }
                 Ok(adoption) => {
-                    if adoption == Adoption::Opened {
+                    if matches!(adoption, Adoption::Opened | Adoption::AlreadyOpen) {
                         schemes.add(file);
                     }
                     // A compressed file is read once, even if that fails half way.
@@ -227,7 +237,7 @@ impl<C: Clone + Default> Tailer<C> {
         now: Option<Timestamp>,
     ) -> io::Result<Adoption> {
         if self.is_open(candidate.stat.id) {
-            return Ok(Adoption::Duplicate);
+            return Ok(Adoption::AlreadyOpen);
         }
         if let Some(index) = self
             .unopened
@@ -244,14 +254,23 @@ impl<C: Clone + Default> Tailer<C> {
         }
         let (content, id) = open_file(candidate)?;
         if self.is_open(id) {
-            return Ok(Adoption::Duplicate);
+            return Ok(Adoption::AlreadyOpen);
         }
         let continued = self.continued_by(candidate, &content, id, all);
         let is_known = continued.is_some_and(|index| {
             self.closed[index].id == Some(id) && self.closed[index].offset() > 0
         });
         if !is_known && self.copies_open_file(candidate, &content) {
-            return Ok(Adoption::Duplicate);
+            let is_its_source = |reader: &FileReader<C>| {
+                let head = reader.bookmark.head;
+                reader.standing != ListingStatus::Listed && head.length > 0 && head.is_in(&content)
+            };
+            return Ok(
+                match content.is_compressed() && self.readers.iter().any(is_its_source) {
+                    true => Adoption::AlreadyOpen,
+                    false => Adoption::Duplicate,
+                },
+            );
         }
         let has_nothing_new = match continued {
             Some(index) => is_exhausted(&self.closed[index], candidate, &content),

@@ -103,6 +103,21 @@ fn an_agent_that_is_stopped_has_sent_its_last_lines_and_a_restart_doubles_none()
     }
 }
 
+#[test]
+fn a_service_that_cannot_see_its_log_is_a_problem_and_stores_no_zeros() {
+    let site = Site::new("");
+    let _aggregator = site.start("");
+    let mut agent = Site::serve(&mut site.agent("web-1", ""));
+
+    site.expect_problem("cannot read one of its logs");
+
+    assert!(agent.terminate().success());
+    let rows = stdout(&mut site.run(&format!("history {}", site.address)));
+    let requests = Vec::from_iter(rows.lines().skip(1).map(|row| row.split(',').nth(3)));
+    assert!(requests.iter().all(|&cell| cell == Some("")), "{rows}");
+    assert!(!requests.is_empty());
+}
+
 #[tokio::test]
 async fn a_busy_node_costs_at_most_twenty_megabytes_a_day() {
     const MINUTES: i64 = 40;

@@ -68,6 +68,32 @@ fn a_copy_in_another_directory_is_found() {
 }
 
 #[test]
+fn generations_that_were_moved_away_between_two_polls_are_found() {
+    for is_packed in [false, true] {
+        let mut scene = Scene::new("access.log");
+        fs::create_dir(scene.path("old")).unwrap();
+        scene.write(1..=10);
+        scene.wait(1);
+        for (numbers, name, age) in [
+            (11..=15, "old/access.log.2", 1),
+            (16..=20, "old/access.log.1", 2),
+        ] {
+            scene.write(numbers);
+            scene.rename("access.log", name);
+            if is_packed {
+                scene.compress(name, "gz");
+            }
+            scene.stamp(
+                &format!("{name}{}", if is_packed { ".gz" } else { "" }),
+                age,
+            );
+        }
+        scene.write(21..=30);
+        scene.assert_seen(1..=30);
+    }
+}
+
+#[test]
 fn a_truncation_without_a_copy_is_counted_as_a_loss() {
     let mut scene = Scene::new("access.log");
     scene.write(1..=10);
