@@ -37,6 +37,24 @@ tests:
           - exp_labels: {node: blind, service: nginx, severity: warning}
             exp_annotations: {summary: The log of nginx on blind cannot be read; run tailcast check there}
 
+  - name: a group is incomplete only if every replica misses a node, and not when it scales in
+    interval: 1m
+    input_series:
+      - {series: 'tailcast_group_nodes_expected{group="shop"}', values: 5+0x10}
+      - {series: 'tailcast_group_nodes_reporting{group="shop"}', values: 3+0x10}
+      - {series: 'tailcast_group_nodes_expected{group="scaled"}', values: 9-1x8}
+      - {series: 'tailcast_group_nodes_reporting{group="scaled"}', values: 9-1x8}
+      - {series: 'tailcast_group_nodes_expected{group="split", instance="first"}', values: 5+0x10}
+      - {series: 'tailcast_group_nodes_reporting{group="split", instance="first"}', values: 1+0x10}
+      - {series: 'tailcast_group_nodes_expected{group="split", instance="second"}', values: 5+0x10}
+      - {series: 'tailcast_group_nodes_reporting{group="split", instance="second"}', values: 5+0x10}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: TailcastGroupIncomplete
+        exp_alerts:
+          - exp_labels: {group: shop, severity: warning}
+            exp_annotations: {summary: "Nodes of group shop are silent, so it cannot scale down; restart their agents, or run tailcast nodes forget"}
+
   - name: unparsed lines fire by their share, also when nothing parses
     interval: 1m
     input_series:

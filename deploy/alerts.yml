@@ -1,5 +1,5 @@
-# Prometheus alerts. Each is grouped by node and service, so it fires once whether the agents, the
-# aggregator or both are scraped.
+# Prometheus alerts. Each is grouped by node and service, or by group, so it fires once whether the
+# agents, the aggregators or both are scraped.
 groups:
   - name: tailcast
     rules:
@@ -21,6 +21,15 @@ groups:
           severity: warning
         annotations:
           summary: "No predictions for {{ $labels.service }} on {{ $labels.node }}; is its agent running?"
+
+      - alert: TailcastGroupIncomplete
+        # The best-informed replica counts. A node that says goodbye is not expected.
+        expr: min by (group) (tailcast_group_nodes_expected - tailcast_group_nodes_reporting) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes of group {{ $labels.group }} are silent, so it cannot scale down; restart their agents, or run tailcast nodes forget"
 
       - alert: TailcastLogUnreadable
         expr: max by (node, service) (tailcast_state{state="no_log"})

@@ -27,7 +27,7 @@ pub struct Args {
     agents: u32,
     /// From 300 on, a first model is trained and fetched by every agent on the way
     #[arg(long, default_value_t = 600)]
-    seconds: u32,
+    pub seconds: u32,
     /// Mutual TLS, with a certificate for each agent
     #[arg(long)]
     tls: bool,
@@ -200,15 +200,15 @@ fn report_delays(mut delays: Vec<f32>, expected: usize) {
 }
 
 #[derive(Default)]
-struct Usage {
-    cpu_seconds: f64,
+pub struct Usage {
+    pub cpu_seconds: f64,
     training_seconds: f64,
     /// Of the aggregator and its child together, sampled each second.
-    peak_bytes: u64,
+    pub peak_bytes: u64,
 }
 
 impl Usage {
-    async fn watch(aggregator: &Process, start: Instant, seconds: u32) -> Result<Self> {
+    pub async fn watch(aggregator: &Process, start: Instant, seconds: u32) -> Result<Self> {
         let stat = |id: i32| procfs::process::Process::new(id)?.stat();
         let in_seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
         let (mut usage, mut before) = (Self::default(), None);

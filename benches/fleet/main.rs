@@ -4,6 +4,7 @@
 pub mod support;
 
 mod agents;
+mod groups;
 mod history;
 mod live;
 mod replicas;
@@ -19,6 +20,9 @@ struct Args {
     /// Measure replicas on three NATS servers instead; needs nats-server
     #[arg(long, conflicts_with_all = ["history", "tls", "aggregator"])]
     nats: bool,
+    /// Measure what this many groups of one node cost instead; with --nats, on one NATS server
+    #[arg(long, conflicts_with_all = ["history", "tls", "aggregator", "agents"])]
+    groups: Option<u32>,
     #[command(flatten)]
     live: live::Args,
     /// Passed by cargo
@@ -28,7 +32,9 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    if args.history {
+    if let Some(groups) = args.groups {
+        groups::measure(groups, args.live.seconds, args.nats)
+    } else if args.history {
         history::measure()
     } else if args.nats {
         replicas::measure(args.live)

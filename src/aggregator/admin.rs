@@ -217,7 +217,8 @@ pub async fn describe(fleet: &Fleet) -> Result<Vec<proto::GroupModels>> {
         .collect();
     for prediction in &latest {
         let members = members.entry(&prediction.source.group).or_default();
-        members.extend((prediction.state != State::Stale).then_some(&**prediction));
+        let is_gone = matches!(prediction.state, State::Stale | State::Left);
+        members.extend((!is_gone).then_some(&**prediction));
     }
     let none = Group::default();
     let describe = |(name, members): (&str, Vec<_>)| {

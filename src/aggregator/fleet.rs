@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Interval, MissedTickBehavior};
 
@@ -10,6 +11,7 @@ use super::groups::Plans;
 use super::metrics::FleetMetrics;
 use super::problems::Problems;
 use super::roster::Roster;
+use super::totals::state::GroupStates;
 use crate::config::aggregator::AggregatorConfig;
 use crate::metrics::Metrics;
 use crate::publish::Hub;
@@ -20,6 +22,7 @@ pub struct Fleet {
     pub config: AggregatorConfig,
     pub store: Arc<dyn Store>,
     pub hub: Hub,
+    pub totals: GroupStates,
     roster: Mutex<Roster>,
     /// `None` until the groups' records have been read, so that no model is withdrawn by mistake.
     pub plans: watch::Sender<Option<Arc<Plans>>>,
@@ -28,8 +31,9 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(config: AggregatorConfig, store: Arc<dyn Store>, metrics: &Metrics) -> Self {
-        Self {
+    pub fn new(config: AggregatorConfig, store: Arc<dyn Store>, metrics: &Metrics) -> Result<Self> {
+        Ok(Self {
+            totals: GroupStates::new(store.shelf(), config.zone()?),
             store,
             hub: Hub::default(),
             roster: Mutex::new(Roster::new(config.limits)),
@@ -37,7 +41,7 @@ impl Fleet {
             problems: Problems::default(),
             metrics: FleetMetrics::new(metrics),
             config,
-        }
+        })
     }
 
     pub fn roster(&self) -> MutexGuard<'_, Roster> {

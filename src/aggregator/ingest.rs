@@ -7,6 +7,7 @@ use tonic::Status;
 use super::fleet::Fleet;
 use super::refusals::{check_names, unavailable};
 use super::roster::Claim;
+use super::totals;
 use crate::daemon;
 use crate::rpc::access::Peer;
 use crate::rpc::bounds::MAX_WINDOW_SECONDS;
@@ -52,6 +53,11 @@ pub async fn store(
     let parcels = parcels.map_err(|error| refuse(&node, &error))?;
 
     let count = parcels.len();
+    let span = |parcel: &CheckedBatch| {
+        let end = parcel.block.last.plus_seconds(parcel.window_seconds.into());
+        (parcel.group.clone(), parcel.block.first..end)
+    };
+    let spans = Vec::from_iter(parcels.iter().map(span));
     let shipment = Upload {
         node,
         instance,
@@ -62,6 +68,8 @@ pub async fn store(
     let stored = stored
         .context("history cannot be stored, and waits on the nodes")
         .map_err(unavailable)?;
+    // A repeat is noted too, as its first upload may have ended in a crash.
+    totals::note_upload(fleet, spans).await;
     fleet.metrics.stored_batches.inc_by(stored as u64);
     fleet
         .metrics

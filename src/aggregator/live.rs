@@ -23,7 +23,7 @@ use crate::rpc::bounds::bound_prediction;
 use crate::rpc::proto::{self, report_request::Message};
 use crate::rpc::server::Replies;
 use crate::store::Relay;
-use crate::types::{Prediction, Timestamp};
+use crate::types::{Prediction, Source, State, Timestamp};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Telling thousands of agents of a change at once would hold up their predictions.
@@ -117,6 +117,11 @@ impl Session {
         let number = fleet
             .roster()
             .open_session(Claim { node, instance }, &services, now)?;
+        for source in fleet.totals.services_of(node) {
+            if peer.covers(&source.group) && !services.contains(&(&source.service, &source.group)) {
+                dismiss(&fleet, source);
+            }
+        }
         check_clock(
             &fleet,
             node,
@@ -285,12 +290,27 @@ fn check_clock(fleet: &Fleet, node: &str, ahead_seconds: f64) {
 }
 
 fn publish(fleet: &Fleet, prediction: Prediction, now: Timestamp) {
-    let has_expired = prediction.has_expired(now);
-    fleet.hub.publish(if has_expired {
-        prediction.stale()
-    } else {
-        prediction
+    let prediction = Arc::new(match prediction.state {
+        // It is dropped from lists as soon as it has expired.
+        State::Left => Prediction {
+            expires: now,
+            ..prediction
+        },
+        _ if prediction.has_expired(now) => prediction.stale(),
+        _ => prediction,
     });
+    fleet.totals.hear(&prediction, now);
+    fleet.hub.publish(prediction);
+}
+
+/// Says goodbye for a service that will not, here and on the other replicas.
+pub fn dismiss(fleet: &Fleet, source: Source) {
+    let now = daemon::now();
+    let goodbye = Prediction::goodbye(source, now);
+    if let Some(relay) = fleet.store.relay() {
+        Relayed::of("", proto::Prediction::new(&goodbye, &[])).send(&*relay);
+    }
+    publish(fleet, goodbye, now);
 }
 
 /// Publishes what the other replicas' agents say.
@@ -317,6 +337,10 @@ pub async fn hear_replicas(fleet: &Fleet) -> Infallible {
         };
         bound_prediction(&mut message, daemon::now());
         let (prediction, now) = (Prediction::from(message), daemon::now());
+        if prediction.state == State::Left {
+            publish(fleet, prediction, now);
+            continue;
+        }
         let source = &prediction.source;
         let claim = Claim {
             node: &source.node,

@@ -32,7 +32,6 @@ use crate::config::aggregator::AggregatorConfig;
 use crate::daemon::{self, StateDir, Watchdog};
 use crate::integrations::keda;
 use crate::metrics::Metrics;
-use crate::publish::Filter;
 use crate::rpc::listener::{Audience, Listener};
 use crate::rpc::{Address, server};
 use crate::store::Store;
@@ -46,6 +45,8 @@ pub const DEFAULT_HTTP_PORT: u16 = 7451;
 pub const ADMIN_SOCKET: &str = "admin.sock";
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 const MAINTENANCE_SECONDS: u64 = 5;
+/// Totals are kept for weeks, and expiring them lists every page.
+const TOTALS_EXPIRY_SECONDS: u32 = 3600;
 
 pub struct Aggregator {
     fleet: Arc<Fleet>,
@@ -83,7 +84,7 @@ impl Aggregator {
         std::fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
 
         let store = open_store(&config, &state).await?;
-        let fleet = Fleet::new(config, store, &metrics);
+        let fleet = Fleet::new(config, store, &metrics)?;
         Ok(Self {
             fleet: Arc::new(fleet),
             listener,
@@ -109,7 +110,8 @@ impl Aggregator {
         self.http.url()
     }
 
-    /// Whatever was acknowledged is on disk already, so stopping has nothing to wait for.
+    /// Whatever was acknowledged is on disk already, so stopping waits only for the groups'
+    /// forecasters to be saved.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         let fleet = &self.fleet;
         let routes = grpc_routes(fleet).await?;
@@ -118,7 +120,7 @@ impl Aggregator {
         let pages = pages.merge(self.metrics.routes(Some(fleet.hub.clone())));
         let tls = self.listener.tls();
         certificates::share_revocations(fleet, tls.as_deref()).await;
-        tokio::select! {
+        let outcome = tokio::select! {
             () = shutdown => Ok(()),
             ended = server::serve(self.listener, routes.clone()) => ended,
             ended = server::serve(self.admin, routes) => ended,
@@ -128,7 +130,11 @@ impl Aggregator {
             never = certificates::watch(fleet, self.tls, tls) => match never {},
             never = live::hear_replicas(fleet) => match never {},
             never = groups::manage(fleet) => match never {},
-        }
+            never = totals::keep(fleet) => match never {},
+            never = totals::publish(fleet) => match never {},
+        };
+        totals::save_all(fleet).await;
+        outcome
     }
 }
 
@@ -155,6 +161,7 @@ async fn grpc_routes(fleet: &Arc<Fleet>) -> Result<Routes> {
     Ok(routes
         .add_service(agents::service(fleet.clone()))
         .add_service(keda::service(fleet.hub.clone()))
+        .add_service(totals::service(fleet.clone()))
         .add_service(admin::history_service(fleet.clone()))
         .add_service(admin::models_service(fleet.clone())))
 }
@@ -182,23 +189,19 @@ fn admin_socket_path(state: &Path) -> Result<(PathBuf, Option<TempDir>)> {
     Ok((socket, Some(directory)))
 }
 
-/// Marks silent nodes stale, and publishes the groups' totals.
+/// Marks silent nodes stale, and drops those that are gone.
 async fn keep_hub(fleet: &Fleet) -> Infallible {
     let (mut ticks, mut watchdog) = (every(1), Watchdog::default());
-    let mut totals = totals::GroupTotals::default();
     loop {
         ticks.tick().await;
         watchdog.feed();
         let now = daemon::now();
         fleet.hub.expire(now);
-        for total in totals.changed(&fleet.hub.latest(&Filter::default()), now) {
-            fleet.hub.publish(total);
-        }
         let mut roster = fleet.roster();
         if roster.forget_absent(now) {
-            fleet
-                .hub
-                .retain(|source| source.node.is_empty() || roster.knows(source));
+            fleet.hub.retain(|source| {
+                source.node.is_empty() || roster.knows(source) || fleet.totals.has_member(source)
+            });
         }
         fleet.metrics.nodes.set(roster.present(now) as i64);
         fleet
@@ -210,6 +213,7 @@ async fn keep_hub(fleet: &Fleet) -> Infallible {
 
 async fn maintain_store(fleet: &Fleet) -> Infallible {
     let mut ticks = every(MAINTENANCE_SECONDS);
+    let mut totals_expired = daemon::now().floor(TOTALS_EXPIRY_SECONDS);
     loop {
         ticks.tick().await;
         let usage = match fleet.store.maintain(daemon::now()).await {
@@ -236,6 +240,13 @@ async fn maintain_store(fleet: &Fleet) -> Infallible {
         }
         for damage in usage.damage {
             fleet.problems.report_loss(damage);
+        }
+        let hour = usage.expiry_time.floor(TOTALS_EXPIRY_SECONDS);
+        if std::mem::replace(&mut totals_expired, hour) != hour
+            && let Err(error) = totals::expire(fleet, usage.expiry_time).await
+        {
+            let message = format_args!("cannot expire totals: {error:#}");
+            fleet.problems.report("maintenance", message);
         }
     }
 }

@@ -18,6 +18,7 @@ mod inspect;
 mod inspect_text;
 mod manual;
 mod models;
+mod nodes;
 mod run;
 mod simulate;
 mod train;
@@ -78,6 +79,7 @@ enum Command {
     History(history::Args),
     Import(import::Args),
     Models(models::Args),
+    Nodes(nodes::Args),
     Certs(certs::Args),
     Manual(manual::Args),
 }
@@ -102,6 +104,7 @@ impl Command {
             Self::History(args) => history::run(args),
             Self::Import(args) => import::run(args),
             Self::Models(args) => models::run(args),
+            Self::Nodes(args) => nodes::run(args),
             Self::Certs(args) => certs::run(args),
             Self::Manual(args) => manual::run(args),
         }

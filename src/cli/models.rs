@@ -161,7 +161,8 @@ async fn call(args: &Args) -> Result<proto::ListModelsReply> {
     })
 }
 
-fn local_socket(state_dir: Option<&Path>) -> Result<Address> {
+/// The admin socket of an aggregator on this machine.
+pub(super) fn local_socket(state_dir: Option<&Path>) -> Result<Address> {
     let usual = [
         StateDir::default_path("aggregator"),
         StateDir::default_path("run"),

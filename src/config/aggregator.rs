@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer};
 
 use super::endpoints::Endpoints;
@@ -18,6 +19,8 @@ pub struct AggregatorConfig {
     /// Its keys lie in this same table.
     #[serde(skip)]
     pub endpoints: Endpoints,
+    /// Whose clock the daily cycles of groups follow; `None` is the system's.
+    pub time_zone: Option<String>,
     pub nats: NatsConfig,
     /// `None` leaves the retention of replicas as it is.
     pub history: Option<Retention>,
@@ -33,7 +36,20 @@ impl AggregatorConfig {
         Ok(Self { endpoints, ..rest })
     }
 
+    /// The users' time zone.
+    pub fn zone(&self) -> Result<TimeZone> {
+        match &self.time_zone {
+            None => Ok(TimeZone::system()),
+            Some(name) => TimeZone::get(name).with_context(|| {
+                format!(
+                    "aggregator.time_zone is {name:?}, but must be a zone like \"Europe/Berlin\""
+                )
+            }),
+        }
+    }
+
     pub fn check(&self) -> Result<()> {
+        self.zone()?;
         self.nats.check()?;
         let Self {
             history,
@@ -79,6 +95,11 @@ impl AggregatorConfig {
                 positive.clone(),
             ),
             (
+                "limits.missing_seconds",
+                limits.missing_seconds.into(),
+                1.0..=86_400.0,
+            ),
+            (
                 "training.max_age_hours",
                 training.max_age_hours.into(),
                 positive.clone(),
@@ -122,6 +143,8 @@ pub struct Limits {
     pub subscribers: usize,
     /// A node whose clock is further off than this is reported.
     pub clock_skew_seconds: u32,
+    /// How long a silent node keeps its group's total unknown, before it is given up.
+    pub missing_seconds: u32,
 }
 
 impl Default for Limits {
@@ -132,6 +155,7 @@ impl Default for Limits {
             groups: 256,
             subscribers: 256,
             clock_skew_seconds: 5,
+            missing_seconds: 600,
         }
     }
 }

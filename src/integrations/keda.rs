@@ -25,6 +25,10 @@ mod proto {
 }
 
 const DEFAULT_HORIZON_SECONDS: u32 = 60;
+/// As far as a total's forecasts reach.
+const MAX_HORIZON_SECONDS: u32 = 48 * 3600;
+/// Beyond this, forecasts lie hours apart, and a peak may come and go before the one asked for.
+const NEAR_SECONDS: u32 = 3600;
 const MAX_STREAMS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
 
@@ -140,17 +144,17 @@ impl Trigger {
     /// Other keys are let be, since KEDA passes its own among them.
     fn new(object: &ScaledObjectRef) -> Result<Self, Status> {
         let metadata = TriggerMetadata(&object.scaler_metadata);
-        let adds_up = |t: &_| matches!(t, Target::Requests | Target::Cpu | Target::Throughput);
+        let adds_up = |target: &Target| target.adds_up();
         let is_name = |name: &String| Source::check_name(name).is_ok();
         let is_size = |size: &f64| size.is_finite() && *size > 0.0;
         let targets = "requests, cpu or throughput";
-        let seconds = "a number of seconds from 1 to 3600";
+        let seconds = "a number of seconds from 1 to 172800";
         let horizon = Some(DEFAULT_HORIZON_SECONDS);
         Ok(Self {
             group: metadata.get("group", "a group's name", None, is_name)?,
             target: metadata.get("target", targets, Some(Target::Requests), adds_up)?,
             horizon_seconds: metadata.get("horizonSeconds", seconds, horizon, |horizon| {
-                (1..=3600).contains(horizon)
+                (1..=MAX_HORIZON_SECONDS).contains(horizon)
             })?,
             per_replica: metadata.get("targetValue", "a number above 0", None, is_size)?,
             activation: metadata.get("activationValue", "a number", Some(0.0), |value: &f64| {
@@ -182,11 +186,28 @@ impl Trigger {
                 "group {group:?} has no fresh figures: {state}"
             )));
         }
-        let present = load::present_demand(&total.outlook, *target).filter(|v| v.is_finite());
+        let outlook = &total.outlook;
+        let ahead = outlook
+            .forecast(*target, self.horizon_seconds)
+            .map(|ahead| {
+                let on_the_way = outlook.forecasts.iter().filter(|f| {
+                    f.target == *target
+                        && (NEAR_SECONDS..ahead.horizon_seconds).contains(&f.horizon_seconds)
+                });
+                on_the_way.fold(ahead.quantiles.p90, |most, f| most.max(f.quantiles.p90))
+            });
+        // The nearest forecast is held at no less than what was last wanted, and rises with the other nodes.
+        if let Some(nodes) = outlook.nodes.filter(|nodes| !nodes.is_complete()) {
+            let held = outlook.forecast(*target, 0).zip(ahead);
+            let held = held.map(|(nearest, ahead)| ahead.max(nearest.quantiles.p90));
+            return held.ok_or_else(|| {
+                Status::unavailable(format!("only {nodes} nodes of group {group:?} report"))
+            });
+        }
+        let present = load::present_demand(outlook, *target).filter(|v| v.is_finite());
         let present = present
             .ok_or_else(|| Status::unavailable(format!("group {group:?} reports no {target}")))?;
-        let ahead = total.outlook.forecast(*target, self.horizon_seconds);
-        Ok(ahead.map_or(present, |ahead| present.max(ahead.quantiles.p90)))
+        Ok(ahead.map_or(present, |ahead| present.max(ahead)))
     }
 }
 
@@ -241,6 +262,20 @@ mod tests {
         assert!(trigger.value(&total.stale(), NOW).is_err());
         total.outlook.observed[Target::Requests] = None;
         assert!(trigger.value(&total, NOW).is_err());
+    }
+
+    #[test]
+    fn while_nodes_are_missing_the_held_forecast_stands_or_nothing_does() {
+        let (trigger, mut total) = (trigger(&[]).unwrap(), prediction("", 0.5));
+        total.outlook.observed[Target::Requests] = None;
+        total.outlook.nodes = Some(crate::types::Headcount {
+            reporting: 2,
+            expected: 10,
+        });
+        assert_eq!(trigger.value(&total, NOW).unwrap(), 650.0);
+        total.outlook.forecasts.clear();
+        let refusal = trigger.value(&total, NOW).unwrap_err();
+        assert!(refusal.message().contains("2 of 10"), "{refusal}");
     }
 
     #[test]

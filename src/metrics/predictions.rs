@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 
 use super::PREFIX;
 use crate::publish::load;
-use crate::types::{Outlook, Prediction, Source, Target, Timestamp};
+use crate::types::{Outlook, Prediction, Source, State, Target, Timestamp};
 
 /// A source in full is about 250 series. Past this many sources of a kind, each gets a dozen.
 const MAX_DETAILED_SOURCES: usize = 100;
@@ -40,7 +40,8 @@ impl Snapshot {
     pub fn registry(latest: &[Arc<Prediction>], now: Timestamp) -> Registry {
         let mut registry = Registry::default();
         for (kind, belongs) in KINDS {
-            let predictions = latest.iter().filter(|p| belongs(&p.source));
+            let is_shown = |p: &&Arc<Prediction>| belongs(&p.source) && p.state != State::Left;
+            let predictions = latest.iter().filter(is_shown);
             let predictions = predictions.cloned().collect();
             registry
                 .sub_registry_with_prefix(format!("{PREFIX}{kind}"))
@@ -84,6 +85,13 @@ impl Page<'_, '_> {
         let now = self.now;
         self.family("state", "1, for the present state.", |p, emit| {
             emit(&[("state", load::state(p, now).name())], Some(1.0));
+        })?;
+        self.family("nodes_reporting", "Nodes in the total.", |p, emit| {
+            emit(&[], p.outlook.nodes.map(|nodes| nodes.reporting.into()));
+        })?;
+        let help = "Nodes that report, or are missing and not given up yet.";
+        self.family("nodes_expected", help, |p, emit| {
+            emit(&[], p.outlook.nodes.map(|nodes| nodes.expected.into()));
         })?;
         self.family(
             "model_info",

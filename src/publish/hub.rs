@@ -60,8 +60,17 @@ struct Board {
 }
 
 impl Hub {
-    pub fn publish(&self, prediction: Prediction) {
-        lock(&self.0).publish(prediction);
+    /// Makes it its source's newest, and hands it to the subscribers.
+    pub fn publish(&self, prediction: impl Into<Arc<Prediction>>) {
+        lock(&self.0).publish(prediction.into());
+    }
+
+    /// The same, unless the source has a prediction already.
+    pub fn publish_if_unknown(&self, prediction: Prediction) {
+        let mut board = lock(&self.0);
+        if !board.latest.contains_key(&prediction.source) {
+            board.publish(prediction.into());
+        }
     }
 
     /// The newest prediction of each matching source, sorted by source. Some may have expired.
@@ -109,7 +118,7 @@ impl Hub {
             .values()
             .filter(|last| last.has_expired(now) && last.state != State::Stale);
         for stale in expired.map(|last| last.stale()).collect::<Vec<_>>() {
-            board.publish(stale);
+            board.publish(stale.into());
         }
     }
 
@@ -120,12 +129,11 @@ impl Hub {
 }
 
 impl Board {
-    fn publish(&mut self, prediction: Prediction) {
+    fn publish(&mut self, prediction: Arc<Prediction>) {
         let source = match self.latest.get_key_value(&prediction.source) {
             Some((source, _)) => source.clone(),
             None => Arc::new(prediction.source.clone()),
         };
-        let prediction = Arc::new(prediction);
         self.subscribers.retain(|mailbox| {
             let mailbox = mailbox.upgrade();
             mailbox
@@ -229,6 +237,17 @@ mod tests {
             hub.publish(prediction("a", second));
         }
         assert_eq!(drain(&subscription), [("b".into(), 100), ("a".into(), 100)]);
+    }
+
+    #[test]
+    fn a_source_that_has_left_never_turns_stale() {
+        let (hub, now) = (Hub::default(), Timestamp::from_seconds(1));
+        hub.publish(prediction("a", 0));
+        let subscription = hub.subscribe(Filter::default());
+        hub.publish(Prediction::goodbye(prediction("a", 0).source, now));
+        hub.expire(now.plus_seconds(1));
+        assert_eq!(subscription.try_next().unwrap().state, State::Left);
+        assert!(hub.latest(&Filter::default()).is_empty());
     }
 
     #[test]

@@ -13,6 +13,7 @@ pub mod sqlite;
 #[cfg(test)]
 mod suite;
 pub mod timeline;
+pub mod totals;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use serde::Deserialize;
 
 use crate::types::Timestamp;
 use block::Block;
+use totals::Shelf;
 
 /// Everything that the aggregator remembers, and shares with its replicas if it has any.
 ///
@@ -64,6 +66,9 @@ pub trait Store: Send + Sync {
     /// Stores the record only if the stored one still has `record.revision`, and says whether it
     /// did. The lease on a training job lies in the record, so this is the only lock there is.
     async fn swap_record(&self, record: StoredRecord) -> Result<bool>;
+
+    /// Where groups' totals are kept.
+    fn shelf(&self) -> Arc<dyn Shelf>;
 
     /// The way to the other replicas, if there can be any.
     fn relay(&self) -> Option<Arc<dyn Relay>> {

@@ -24,6 +24,7 @@ pub async fn run(store: &dyn Store) {
     names_stay_apart(store).await;
     a_large_model_comes_back_until_removed(store).await;
     one_of_racing_swaps_wins(store).await;
+    the_shelf_keeps_groups_apart_and_refuses_an_old_revision(store).await;
 }
 
 pub fn window(second: i64, served: u32) -> Window {
@@ -239,4 +240,33 @@ async fn one_of_racing_swaps_wins(store: &dyn Store) {
         assert_ne!(stored.revision, revision);
         revision = stored.revision;
     }
+}
+
+async fn the_shelf_keeps_groups_apart_and_refuses_an_old_revision(store: &dyn Store) {
+    let shelf = store.shelf();
+    for group in ODD_NAMES {
+        assert!(shelf.swap(group, "a-1", 0, "old".into()).await.unwrap());
+        assert!(!shelf.swap(group, "a-1", 0, "lost".into()).await.unwrap());
+        let (revision, _) = shelf.get(group, "a-1").await.unwrap().unwrap();
+        assert!(
+            shelf
+                .swap(group, "a-1", revision, group.into())
+                .await
+                .unwrap()
+        );
+        assert!(
+            !shelf
+                .swap(group, "a-1", revision, "lost".into())
+                .await
+                .unwrap()
+        );
+    }
+    assert_eq!(shelf.groups("a-1").await.unwrap().len(), ODD_NAMES.len());
+    for group in ODD_NAMES {
+        assert_eq!(shelf.names(group).await.unwrap(), ["a-1"]);
+        assert_eq!(shelf.get(group, "a-1").await.unwrap().unwrap().1, group);
+        shelf.remove(group, "a-1").await.unwrap();
+        assert_eq!(shelf.get(group, "a-1").await.unwrap(), None);
+    }
+    assert!(shelf.swap("*", "a-1", 0, "again".into()).await.unwrap());
 }

@@ -21,6 +21,18 @@ pub struct Prediction {
 }
 
 impl Prediction {
+    /// Says that a source has left, on behalf of one that cannot say so itself.
+    pub fn goodbye(source: Source, now: Timestamp) -> Self {
+        Self {
+            source,
+            window_start: now.floor(1),
+            window_seconds: 1,
+            expires: now,
+            state: State::Left,
+            ..Self::default()
+        }
+    }
+
     /// Whether it is stale: nothing newer came in time.
     pub fn has_expired(&self, now: Timestamp) -> bool {
         now > self.expires

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,18 @@ impl Timestamp {
     pub fn offset_in(self, zone: &jiff::tz::TimeZone) -> i64 {
         let time = jiff::Timestamp::from_microsecond(self.0);
         time.map_or(0, |time| zone.to_offset(time).seconds().into())
+    }
+
+    /// Cuts a span at every multiple of the width, and gives each part's start and whole seconds.
+    pub fn cut(span: Range<Self>, width_seconds: u32) -> impl Iterator<Item = (Self, u32)> {
+        let (mut start, end) = (span.start.floor(1), span.end.floor(1));
+        std::iter::from_fn(move || {
+            let next = start
+                .floor(width_seconds)
+                .plus_seconds(width_seconds.into());
+            let seconds = next.min(end).seconds() - start.seconds();
+            (seconds > 0).then(|| (std::mem::replace(&mut start, next), seconds as u32))
+        })
     }
 
     pub const fn plus_seconds(self, seconds: i64) -> Self {

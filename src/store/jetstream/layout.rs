@@ -120,6 +120,15 @@ impl<'a> StreamLayout<'a> {
         ))
     }
 
+    /// It has no age limit: a group's members may not change for months.
+    pub async fn totals(&self) -> Result<Stream> {
+        let config = Config {
+            max_messages_per_subject: 1,
+            ..Config::default()
+        };
+        self.own("totals", config).await
+    }
+
     async fn own(&self, name: &str, config: Config) -> Result<Stream> {
         let prefix = &self.config.prefix;
         let config = Config {

@@ -16,6 +16,7 @@ mod log;
 mod models;
 mod refusal;
 mod relay;
+mod shelf;
 mod stream;
 mod upkeep;
 
@@ -27,18 +28,21 @@ use bytes::Bytes;
 
 use super::block::Block;
 use super::nats_config::NatsConfig;
+use super::totals::Shelf;
 use super::{Relay, Resolution, Retention, Series, SeriesName, Store, StoredRecord, Upload, Usage};
 use crate::types::Timestamp;
 use history::HistoryStreams;
 use layout::StreamLayout;
 use models::{ModelBucket, RecordBucket};
 use relay::Subjects;
+use shelf::StreamShelf;
 
 pub struct JetStream {
     client: async_nats::Client,
     history: HistoryStreams,
     models: ModelBucket,
     records: RecordBucket,
+    shelf: Arc<StreamShelf>,
     relay: Arc<Subjects>,
 }
 
@@ -53,6 +57,7 @@ impl JetStream {
                 history: layout.history().await?,
                 models: layout.models().await?,
                 records: layout.records().await?,
+                shelf: Arc::new(StreamShelf(layout.totals().await?)),
                 relay: Arc::new(Subjects::open(&client, &config.prefix).await?),
                 client,
             })
@@ -109,6 +114,10 @@ impl Store for JetStream {
 
     async fn swap_record(&self, record: StoredRecord) -> Result<bool> {
         self.records.swap(record).await
+    }
+
+    fn shelf(&self) -> Arc<dyn Shelf> {
+        self.shelf.clone()
     }
 
     fn relay(&self) -> Option<Arc<dyn Relay>> {

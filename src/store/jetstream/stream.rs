@@ -184,6 +184,12 @@ impl Stream {
         Ok(!self.patiently(claim).await?.duplicate)
     }
 
+    /// Removes a key's messages.
+    pub async fn remove(&self, key: &str) -> Result<()> {
+        let purge = || self.stream.purge().filter(self.subject(key));
+        self.patiently(purge).await.map(drop)
+    }
+
     /// Removes the messages before `sequence`, and counts them.
     pub async fn cut_before(&self, sequence: u64) -> Result<u64> {
         let cut = || self.stream.purge().sequence(sequence);

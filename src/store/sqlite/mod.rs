@@ -1,11 +1,12 @@
-//! The embedded store: two SQLite files in the state directory.
+//! The embedded store: three SQLite files in the state directory.
 //!
-//! Models have a file of their own, so that they survive damage to the much larger history.
+//! Models and totals have files of their own, so that they survive damage to the much larger history.
 
 pub(super) mod database;
 mod history;
 mod salvage;
 mod scrub;
+mod shelf;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -22,10 +23,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use super::block::Block;
+use super::totals::Shelf;
 use super::{Resolution, Retention, Series, SeriesName, Store, StoredRecord, Upload, Usage};
 use crate::daemon::StateDir;
 use crate::types::Timestamp;
 use database::{Database, SHARED_WAL, Schema, is_damage, lock};
+use shelf::SqliteShelf;
 use upkeep::Upkeep;
 
 const MODELS: Schema = Schema {
@@ -51,6 +54,7 @@ pub struct Sqlite {
     history: Arc<Mutex<Database>>,
     history_path: PathBuf,
     models: Arc<Mutex<Database>>,
+    shelf: Arc<SqliteShelf>,
     upkeep: Arc<Mutex<Upkeep>>,
 }
 
@@ -64,6 +68,7 @@ impl Sqlite {
             history_path: history.path(),
             history: Arc::new(Mutex::new(history)),
             models: Arc::new(Mutex::new(Database::open(state, &MODELS)?)),
+            shelf: Arc::new(SqliteShelf::open(state)?),
             upkeep: Arc::new(Mutex::new(Upkeep::new(retention))),
         };
         tokio::spawn(commit_in_groups(queue, Arc::downgrade(&store.history)));
@@ -138,7 +143,7 @@ impl Store for Sqlite {
 
     async fn maintain(&self, now: Timestamp) -> Result<Usage> {
         let (history, models) = (self.history.clone(), self.models.clone());
-        let upkeep = self.upkeep.clone();
+        let (upkeep, totals) = (self.upkeep.clone(), self.shelf.database.clone());
         let maintain = move || {
             // A fleet that started together falls due together, and predictions must not wait for
             // that. On Linux this lowers only the calling thread, and for good.
@@ -146,12 +151,18 @@ impl Store for Sqlite {
             let mut upkeep = upkeep.lock().expect("maintenance does not panic");
             let mut usage = upkeep.maintain(&history, now)?;
             usage.damage.append(&mut lock(&models).damage);
+            usage.damage.append(&mut lock(&totals).damage);
             Ok(usage)
         };
         let (reply, usage) = oneshot::channel();
         std::thread::Builder::new()
             .name("maintenance".into())
-            .spawn(move || reply.send(maintain()).ok())?;
+            .spawn(move || {
+                let usage = maintain();
+                // It holds the state directory, which the caller may want to open again.
+                drop(maintain);
+                reply.send(usage).ok()
+            })?;
         usage.await?
     }
 
@@ -175,6 +186,10 @@ impl Store for Sqlite {
         let sql = r#"DELETE FROM models WHERE "group" = ? AND version = ?"#;
         self.with_models(move |c| c.execute(sql, key.clone()).map(drop))
             .await
+    }
+
+    fn shelf(&self) -> Arc<dyn Shelf> {
+        self.shelf.clone()
     }
 
     async fn records(&self) -> Result<Vec<StoredRecord>> {

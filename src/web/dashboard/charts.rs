@@ -5,13 +5,15 @@ use anyhow::Result;
 use super::Dashboard;
 use super::trails::{CHART_STEPS, Figures, TrailPoint, Zoom};
 use crate::publish::load;
-use crate::types::{Forecast, Prediction, Target, Timestamp, Window};
+use crate::types::{Forecast, Prediction, Target, Timestamp, Total, Window};
 use crate::web::chart::{Axis, Chart, Tone, Unit};
 
 /// A pause of more than this many steps is drawn as a gap.
 const GAP_STEPS: f64 = 3.0;
 /// A ceiling this many times higher than the curve would flatten it, and is left out.
 const FAR_CEILING: f64 = 5.0;
+/// Farther forecasts would squeeze the past into a corner. They have a page of their own.
+const REACH_SECONDS: u32 = 3600;
 
 pub struct Charts<'a> {
     prediction: &'a Prediction,
@@ -20,7 +22,7 @@ pub struct Charts<'a> {
     from: Timestamp,
     trail: Vec<TrailPoint>,
     /// What came before the trail.
-    stored: Vec<Window>,
+    stored: Vec<Total>,
 }
 
 impl<'a> Charts<'a> {
@@ -44,25 +46,29 @@ impl<'a> Charts<'a> {
         }
     }
 
-    /// Fills in from stored history what the trail does not reach. Totals have none.
+    /// Fills in from stored history what the trail does not reach. Totals have no seconds there.
     pub async fn reach_back(&mut self, dashboard: &Dashboard) -> Result<()> {
         let (source, archive) = (&self.prediction.source, &dashboard.archive);
         let until = self.trail.first().map_or(Timestamp::MAX, |point| point.at);
-        if source.node.is_empty() || until <= self.from {
+        if until <= self.from {
             return Ok(());
         }
-        self.stored = match self.scale {
-            Zoom::Seconds => archive.windows(source, self.from).await?,
-            Zoom::Minutes => archive.minutes(source, self.from).await?,
+        let of_node = |windows: Vec<Window>| windows.iter().map(Total::of).collect();
+        self.stored = match (self.scale, source.node.is_empty()) {
+            (Zoom::Seconds, true) => Vec::new(),
+            (Zoom::Minutes, true) => archive.totals(&source.group, self.from).await?,
+            (Zoom::Seconds, false) => of_node(archive.windows(source, self.from).await?),
+            (Zoom::Minutes, false) => of_node(archive.minutes(source, self.from).await?),
         };
-        self.stored.retain(|window| window.start < until);
+        self.stored
+            .retain(|step| step.is_complete && step.start < until);
         Ok(())
     }
 
     /// `None` for a target that the source does not have.
     pub fn chart(&self, target: Target) -> Option<Chart> {
         let stored = self.stored.iter();
-        let stored = stored.map(|w| (x(w.start), w.value(target).unwrap_or(f64::NAN)));
+        let stored = stored.map(|w| (x(w.start), w.values[target].unwrap_or(f64::NAN)));
         let observed = self.with_gaps(stored.chain(self.past(target, |f| f.observed)));
         let last = *observed.iter().rfind(|point| point.1.is_finite())?;
         let highest = observed.iter().map(|point| point.1).fold(0.0, f64::max);
@@ -105,7 +111,10 @@ impl<'a> Charts<'a> {
     fn future(&self, target: Target) -> impl Iterator<Item = &Forecast> {
         let outlook = load::outlook(self.prediction, self.now).into_iter();
         let forecasts = outlook.flat_map(|outlook| &outlook.forecasts);
-        forecasts.filter(move |f| f.target == target && Zoom::of(f.horizon_seconds) == self.scale)
+        let reach = REACH_SECONDS.max(self.prediction.window_seconds);
+        forecasts
+            .filter(move |f| f.target == target && f.horizon_seconds <= reach)
+            .filter(|f| Zoom::of(f.horizon_seconds) == self.scale)
     }
 
     /// What was forecast for each past step, running on into what is forecast now.
@@ -160,7 +169,8 @@ impl<'a> Charts<'a> {
     }
 }
 
-fn x(at: Timestamp) -> f64 {
+/// A time as charts take it.
+pub fn x(at: Timestamp) -> f64 {
     at.seconds() as f64
 }
 

@@ -22,6 +22,8 @@ use crate::web::chart::Unit;
 use crate::web::report::page::tile;
 
 const ROWS_PER_PAGE: usize = 50;
+/// A node that has been silent for this long was more likely killed than cut off.
+const LONG_SILENCE_SECONDS: i64 = 600;
 const MAX_GROUP_TABS: usize = 8;
 
 #[derive(Clone, Default, Deserialize)]
@@ -75,7 +77,10 @@ pub async fn page(
         totals: true,
         ..Filter::default()
     });
-    let latest = latest.iter().map(Arc::as_ref);
+    let latest = latest
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|p| p.state != State::Left);
     let (totals, nodes): (Vec<_>, Vec<_>) = latest.partition(|p| p.source.node.is_empty());
     if nodes.is_empty() {
         return frame::page("Fleet", 1, no_nodes());
@@ -173,7 +178,7 @@ fn group_charts(
         .filter_map(|target| charts.chart(target));
     Some(html! {
         div.heading.spaced {
-            h2 { "Group " a href=(parts::source_link(&chosen.source, Zoom::Seconds)) { (chosen.source.group) } }
+            h2 { "Group " a href=(parts::source_link(&chosen.source, Zoom::Seconds)) { (chosen.source.group) } " " (parts::headcount(chosen)) }
             @if totals.len() > 1 { (parts::tabs(tabs)) }
         }
         div.grid { @for chart in charts.take(2) { (chart) } }
@@ -228,7 +233,8 @@ fn rows(
     }
 }
 
-/// Soonest to saturate first, then the silent, who may be anywhere, then the rest by load.
+/// Soonest to saturate first, then the silent, who may be anywhere, then the rest by load. The
+/// long silent come last.
 fn select<'a>(
     nodes: &[&'a Prediction],
     choice: &FleetQuery,
@@ -247,7 +253,13 @@ fn select<'a>(
         let seconds = load::seconds_to_saturation(p, now).unwrap_or(u32::MAX);
         // In steps of 5%, so that rows do not trade places by the second.
         let load = expected_load(&p.outlook).map_or(0, |share| (share * 20.0) as u32);
-        (seconds, !is_silent(p, now), std::cmp::Reverse(load))
+        let is_long_silent = p.has_expired(now.plus_seconds(-LONG_SILENCE_SECONDS));
+        (
+            seconds,
+            is_long_silent,
+            !is_silent(p, now),
+            std::cmp::Reverse(load),
+        )
     });
     chosen
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod charts;
+mod days;
 mod fleet;
 mod frame;
 mod models;
@@ -40,6 +41,7 @@ pub fn routes(hub: Hub, archive: Arc<dyn Archive>) -> Router {
     Router::new()
         .route("/", get(fleet::page))
         .route("/node", get(node::page))
+        .route("/days", get(days::page))
         .route("/models", get(models::page))
         .route("/page.css", file("text/css", page::STYLE))
         .route(

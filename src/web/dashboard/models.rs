@@ -13,7 +13,7 @@ use crate::publish::Filter;
 use crate::publish::load;
 use crate::rpc::proto::{GroupModels, ModelVersion, Stage};
 use crate::stats::mean;
-use crate::types::{Prediction, State};
+use crate::types::Prediction;
 use crate::web::chart::{Tone, Unit, bar};
 use crate::web::report::page::table;
 
@@ -32,7 +32,7 @@ pub async fn page(Shared(dashboard): Shared<Arc<Dashboard>>) -> Response {
         Ok(groups) => {
             let now = daemon::now();
             let mut nodes = dashboard.hub.latest(&Filter::default());
-            nodes.retain(|node| load::state(node, now) != State::Stale);
+            nodes.retain(|node| load::outlook(node, now).is_some());
             nodes.sort_by(|a, b| a.source.group.cmp(&b.source.group));
             html! {
                 h1 { "Models" }

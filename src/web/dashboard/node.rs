@@ -88,12 +88,10 @@ fn name(prediction: &Prediction) -> String {
 
 fn heading(prediction: &Prediction, scale: Zoom, now: Timestamp) -> Markup {
     let source = &prediction.source;
-    let scales = [("Seconds", Zoom::Seconds), ("Minutes", Zoom::Minutes)];
-    let tabs = scales.map(|(name, to)| (name.into(), parts::source_link(source, to), to == scale));
     html! {
         div.heading {
             div {
-                div.heading { h1 { (name(prediction)) } (parts::state_badge(load::state(prediction, now))) }
+                div.heading { h1 { (name(prediction)) } (parts::state_badge(load::state(prediction, now))) (parts::headcount(prediction)) }
                 small {
                     @if source.node.is_empty() {
                         "The total of " a href=(link("./", &[("find", &source.group), ("group", &source.group)])) { "its nodes" }
@@ -104,7 +102,7 @@ fn heading(prediction: &Prediction, scale: Zoom, now: Timestamp) -> Markup {
                     @if let Some(model) = &prediction.model { " · model " a href="models" { (model) } }
                 }
             }
-            (parts::tabs(tabs))
+            (parts::scale_tabs(source, Some(scale)))
         }
     }
 }
@@ -125,6 +123,14 @@ fn advice(prediction: &Prediction, scale: Zoom, now: Timestamp) -> Option<String
             ));
         }
         State::Left => "The agent has been stopped.",
+        _ if prediction
+            .outlook
+            .nodes
+            .is_some_and(|nodes| !nodes.is_complete()) =>
+        {
+            "Some nodes are silent, so the total is unknown and its forecasts are held. If they are \
+             gone for good, run “tailcast nodes forget NODE”."
+        }
         State::NoLog => {
             "The log is missing, unreadable or not understood. Run “tailcast check” on the node."
         }

@@ -128,6 +128,27 @@ pub fn tabs(tabs: impl IntoIterator<Item = (String, String, bool)>) -> Markup {
     }
 }
 
+/// The views of a source. Without a scale, the current one is that of a group's days.
+pub fn scale_tabs(source: &Source, scale: Option<Zoom>) -> Markup {
+    let scales = [("Seconds", Zoom::Seconds), ("Minutes", Zoom::Minutes)];
+    let scales = scales.map(|(name, to)| (name.into(), source_link(source, to), Some(to) == scale));
+    let days = link("days", &[("group", &source.group)]);
+    let days = source
+        .node
+        .is_empty()
+        .then(|| ("Days".into(), days, scale.is_none()));
+    tabs(scales.into_iter().chain(days))
+}
+
+/// How many nodes a group's total has, as in "3 of 5 nodes".
+pub fn headcount(total: &Prediction) -> Markup {
+    html! {
+        @if let Some(nodes) = total.outlook.nodes {
+            (badge(if nodes.is_complete() { "grey" } else { "orange" }, &format!("{nodes} nodes")))
+        }
+    }
+}
+
 /// A row for each source. The style sheet hides columns by position on narrow screens.
 pub fn sources<'a>(
     dashboard: &Dashboard,

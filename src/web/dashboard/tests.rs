@@ -5,9 +5,13 @@ use axum::http::Uri;
 
 use super::*;
 use crate::daemon;
+use crate::forecast::{DaysAhead, TooLittleHistory};
 use crate::publish::samples::prediction;
 use crate::rpc::proto::{GroupModels, ModelVersion, Stage};
-use crate::types::{Cpu, Prediction, Source, State, Template, TemplateCost, Timestamp, Window};
+use crate::types::{
+    Cpu, Headcount, Prediction, Source, State, Target, Template, TemplateCost, Timestamp, Total,
+    Window,
+};
 
 const MARKUP: &str = "<script>\"'&";
 
@@ -26,6 +30,23 @@ impl Archive for Stored {
 
     async fn minutes(&self, _: &Source, _: Timestamp) -> Result<Vec<Window>> {
         bail!("the disk is gone")
+    }
+
+    async fn totals(&self, _: &str, from: Timestamp) -> Result<Vec<Total>> {
+        let mut total = Total::of(&Window::unknown(from, 60));
+        total.values[Target::Requests] = Some(70_000.0);
+        Ok(vec![total])
+    }
+
+    async fn quarters(&self, group: &str, from: Timestamp) -> Result<Vec<Total>> {
+        self.totals(group, from).await
+    }
+
+    async fn days_ahead(&self, _: &str) -> Result<Result<DaysAhead, TooLittleHistory>> {
+        Ok(Err(TooLittleHistory {
+            history_seconds: 3600,
+            needed_seconds: 2 * 86_400,
+        }))
     }
 
     async fn models(&self) -> Result<Vec<GroupModels>> {
@@ -72,6 +93,7 @@ async fn show(dashboard: &Arc<Dashboard>, address: &str) -> String {
     let response = match uri.path() {
         "/" => fleet::page(dashboard, Query::try_from_uri(&uri).unwrap()).await,
         "/node" => node::page(dashboard, Query::try_from_uri(&uri).unwrap()).await,
+        "/days" => days::page(dashboard, Query::try_from_uri(&uri).unwrap()).await,
         _ => models::page(dashboard).await,
     };
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
@@ -98,6 +120,7 @@ async fn names_templates_and_searches_stay_text() {
         "/",
         "/?find=%3Cscript%3E%22",
         "/models",
+        "/days?group=%3Cscript%3E%22",
         &links[0],
         &links[1],
     ] {
@@ -168,5 +191,29 @@ async fn stored_history_fills_a_chart_and_its_failure_is_told() {
     assert!(
         minutes.contains("the disk is gone") && minutes.contains("</i>observed"),
         "{minutes}"
+    );
+}
+
+#[tokio::test]
+async fn a_group_shows_who_is_missing_and_its_stored_past() {
+    let mut total = live("", 0.5);
+    total.outlook.nodes = Some(Headcount {
+        reporting: 3,
+        expected: 5,
+    });
+    let gone = Prediction::goodbye(live("retired", 0.5).source, daemon::now());
+    let dashboard = dashboard([total, live("a", 0.5), gone]);
+
+    let fleet = show(&dashboard, "/").await;
+    assert!(fleet.contains("3 of 5 nodes") && !fleet.contains("retired"));
+    let minutes = show(&dashboard, "/node?group=shop&scale=minutes").await;
+    assert!(
+        minutes.contains("forecasts are held") && minutes.contains(">80k</text>"),
+        "{minutes}"
+    );
+    let days = show(&dashboard, "/days?group=shop").await;
+    assert!(
+        days.contains("No forecast of the next days") && days.contains(">80k</text>"),
+        "{days}"
     );
 }

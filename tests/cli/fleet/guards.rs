@@ -14,7 +14,8 @@ use super::security::secured;
 use crate::support::fleet::GROUP;
 
 /// Calls whose request names no group. Other tests show that they keep to the caller's.
-const CHECKED_ELSEWHERE: [&str; 3] = [
+const CHECKED_ELSEWHERE: [&str; 4] = [
+    "/tailcast.v1.Groups/ListGroups",
     "/tailcast.v1.Fleet/Store",
     "/tailcast.v1.Fleet/Report",
     "/tailcast.v1.Models/List",
@@ -139,10 +140,6 @@ async fn no_call_serves_a_certificate_without_a_role_or_of_another_group() {
         }
         let is_for_agents = path.starts_with("/tailcast.v1.Fleet/");
         let entitled = if is_for_agents { &agent } else { &admin };
-        let is_served = !path.starts_with("/tailcast.v1.Groups/");
-        assert!(
-            !is_served || !is_denied(entitled, path, request).await,
-            "{path}"
-        );
+        assert!(!is_denied(entitled, path, request).await, "{path}");
     }
 }

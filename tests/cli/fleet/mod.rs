@@ -2,6 +2,7 @@
 
 mod certificates;
 mod connections;
+mod groups;
 mod guards;
 mod history;
 mod limits;

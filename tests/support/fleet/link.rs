@@ -26,6 +26,7 @@ pub struct Link {
 
 pub struct Publisher {
     node: String,
+    group: String,
     requests: mpsc::Sender<ReportRequest>,
 }
 
@@ -33,6 +34,7 @@ pub struct Publisher {
 pub struct Uploader {
     client: FleetClient<Channel>,
     node: String,
+    group: String,
     instance: String,
     sequence: u64,
 }
@@ -59,9 +61,13 @@ impl Link {
     pub async fn greet(remote: &Remote, hello: proto::Hello) -> tonic::Result<Self> {
         let mut history = Uploader::connect(remote, &hello.node).await;
         history.instance = hello.instance.clone();
+        if let Some(service) = hello.services.first() {
+            history.group = service.group.clone();
+        }
         let (requests, queue) = mpsc::channel(1);
         let live = Publisher {
             node: hello.node.clone(),
+            group: history.group.clone(),
             requests,
         };
         live.send(Message::Hello(hello)).await;
@@ -100,10 +106,13 @@ impl Link {
 }
 
 impl Publisher {
-    /// As this link's node, unless the prediction names another.
+    /// As this link's node and group, unless the prediction names others.
     pub async fn publish(&self, mut prediction: proto::Prediction) {
         if prediction.node.is_empty() {
             prediction.node = self.node.clone();
+        }
+        if prediction.group == GROUP {
+            prediction.group = self.group.clone();
         }
         self.send(Message::Prediction(prediction)).await;
     }
@@ -125,6 +134,7 @@ impl Uploader {
         Self {
             client,
             node: node.into(),
+            group: GROUP.into(),
             instance: "simulated".into(),
             sequence: 0,
         }
@@ -134,7 +144,7 @@ impl Uploader {
         self.sequence += 1;
         let batch = proto::SealedBatch {
             service: GROUP.into(),
-            group: GROUP.into(),
+            group: self.group.clone(),
             sequence: self.sequence,
             windows,
         };

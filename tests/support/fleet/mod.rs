@@ -1,6 +1,7 @@
 //! A real aggregator in a temporary directory, with real or simulated agents.
 
 mod archive;
+pub mod groups;
 mod link;
 mod traffic;
 

@@ -8,6 +8,7 @@ use tailcast::store::{batch, block, timeline};
 mod suite;
 
 mod failover;
+mod groups;
 mod revocation;
 mod setup;
 mod store;

@@ -1,0 +1,47 @@
+//! Keeps the bands of a new group's forecasts within what its total has done so far.
+//!
+//! A forecaster makes an untested band several times wider than a tested one. For a node that is
+//! cheap caution, but an autoscaler would add half as many replicas again for some minutes.
+
+use crate::stats::quantile;
+use crate::types::{ByTarget, Forecast, Target, Total};
+
+/// After this many windows, the bands that are limited here have been tested.
+const YOUNG_WINDOWS: usize = 900;
+/// A few minutes of history say nothing of farther horizons, whose bands stay wide.
+const REACH_SECONDS: u32 = 300;
+/// Each side of a band may be this share of the 80% range: a half, and a quarter more for doubt.
+const SIDE_SHARE: f64 = 0.625;
+/// The range moves slowly, and takes a sort to find.
+const REFRESH_WINDOWS: usize = 10;
+
+/// The totals of a group's first windows.
+#[derive(Default)]
+pub struct YoungGroup {
+    seen: Vec<ByTarget<Option<f64>>>,
+    sides: ByTarget<Option<f64>>,
+}
+
+impl YoungGroup {
+    /// Returns whether the group is still young.
+    pub fn add(&mut self, total: &Total) -> bool {
+        self.seen.push(total.values);
+        if self.seen.len().is_multiple_of(REFRESH_WINDOWS) {
+            let side = |target: Target| {
+                let at = |share| quantile(self.seen.iter().filter_map(|v| v[target]), share);
+                Some(SIDE_SHARE * (at(0.9)? - at(0.1)?))
+            };
+            self.sides = ByTarget::from_fn(|target| target.adds_up().then(|| side(target))?);
+        }
+        self.seen.len() < YOUNG_WINDOWS
+    }
+
+    pub fn narrow(&self, forecast: &mut Forecast) {
+        if let (Some(side), ..=REACH_SECONDS) =
+            (self.sides[forecast.target], forecast.horizon_seconds)
+        {
+            let band = &mut forecast.quantiles;
+            (band.p10, band.p90) = (band.p10.max(band.p50 - side), band.p90.min(band.p50 + side));
+        }
+    }
+}
