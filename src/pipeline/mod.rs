@@ -98,6 +98,7 @@ struct SavedPipeline {
 }
 
 impl Pipeline {
+    /// Fails for settings that are out of range, or a format or pattern that is malformed.
     pub fn new(settings: &PipelineSettings) -> Result<Self> {
         settings.check()?;
         Ok(Self {

@@ -20,9 +20,9 @@ fn hit(seconds: f64) -> String {
     line(seconds, "200 0.010 / 10.0.0.1:80")
 }
 
-/// A counter, and what it has closed.
+/// A pipeline, and what it has closed.
 struct Rig {
-    counter: Pipeline,
+    pipeline: Pipeline,
     cursor: Cursor,
     closed: Vec<Counted>,
 }
@@ -35,7 +35,7 @@ impl Rig {
         };
         change(&mut settings);
         Self {
-            counter: Pipeline::new(&settings).unwrap(),
+            pipeline: Pipeline::new(&settings).unwrap(),
             cursor: Cursor::default(),
             closed: Vec::new(),
         }
@@ -51,12 +51,12 @@ impl Rig {
             _ => None,
         };
         assert_eq!(
-            self.counter
+            self.pipeline
                 .feed(&mut self.cursor, text.as_bytes(), Flow::Open, now),
             text.len()
         );
         self.closed
-            .extend(std::iter::from_fn(|| self.counter.close_next(clock)));
+            .extend(std::iter::from_fn(|| self.pipeline.close_next(clock)));
     }
 
     /// Ticks four times a second, and reads what `written` gives for each instant.
@@ -82,7 +82,7 @@ impl Rig {
 
     /// Feeds lines that were written some time ago, and closes what is due at `now`.
     fn catch_up(&mut self, text: &str, now: f64) {
-        self.counter
+        self.pipeline
             .feed(&mut self.cursor, text.as_bytes(), Flow::Open, None);
         self.read("", Clock::Live(at(now)));
     }
@@ -95,9 +95,9 @@ impl Rig {
     }
 
     fn restart(&mut self, change: impl FnOnce(&mut PipelineSettings)) {
-        let saved = self.counter.save();
-        self.counter = Self::with(change).counter;
-        self.counter.restore(&saved).unwrap();
+        let saved = self.pipeline.save();
+        self.pipeline = Self::with(change).pipeline;
+        self.pipeline.restore(&saved).unwrap();
     }
 
     fn finish(&mut self) -> u64 {
@@ -119,13 +119,13 @@ fn a_buffered_log_is_waited_for() {
             .collect()
     };
     rig.follow(0..20, flush);
-    let late = rig.counter.totals().late;
+    let late = rig.pipeline.totals().late;
     rig.follow(20..400, flush);
-    assert!(late > 0 && rig.counter.totals().late == late);
+    assert!(late > 0 && rig.pipeline.totals().late == late);
     assert_eq!(rig.last_counts(300), [4; 300]);
 
     rig.follow(400..700, hit);
-    assert!(rig.counter.lateness_seconds() < 1.0);
+    assert!(rig.pipeline.lateness_seconds() < 1.0);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_line_later_still_amends_its_window() {
         (amendment.window.start, amendment.window.requests()),
         (at(30.0), 1)
     );
-    assert!(rig.counter.lateness_seconds() < 1.0);
+    assert!(rig.pipeline.lateness_seconds() < 1.0);
     assert_eq!(rig.finish(), 401);
 }
 
@@ -156,7 +156,7 @@ fn wild_times_neither_stall_nor_flood_a_live_log() {
     });
     assert!((58..=60).contains(&rig.published().len()));
     assert_eq!(rig.last_counts(30), [4; 30]);
-    assert_eq!((rig.counter.totals().wild, rig.finish()), (4, 248));
+    assert_eq!((rig.pipeline.totals().wild, rig.finish()), (4, 248));
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn wild_times_and_years_of_silence_cost_a_backlog_nothing() {
     }
     assert!(rig.closed.len() >= 75);
     assert_eq!(
-        (rig.finish(), rig.closed.len(), rig.counter.totals().late),
+        (rig.finish(), rig.closed.len(), rig.pipeline.totals().late),
         (104, 104, 0)
     );
 }
@@ -183,7 +183,7 @@ fn a_silence_within_a_backlog_is_quiet_however_soon_the_backlog_ends() {
     rig.follow(0..5, hit);
     let before = rig.closed.len();
     let backlog = hit(300.5) + &hit(400.5);
-    rig.counter
+    rig.pipeline
         .feed(&mut rig.cursor, backlog.as_bytes(), Flow::Open, None);
     rig.read("", Clock::Live(at(600.0)));
     let starts = rig.closed[before..]
@@ -214,7 +214,7 @@ fn a_log_in_another_zone_is_moved_to_the_clock() {
         let mut rig = Rig::new();
         rig.follow(0..40, |now| hit(now + hours * 3600.0));
         assert_eq!(rig.last_counts(20), [4; 20], "{hours}");
-        assert_eq!(rig.counter.skew_seconds() as f64, -hours * 3600.0);
+        assert_eq!(rig.pipeline.skew_seconds() as f64, -hours * 3600.0);
         assert_eq!(rig.finish(), 160);
     }
 }
@@ -228,7 +228,7 @@ fn a_quiet_log_is_zero_and_an_unreadable_one_is_missing() {
         rig.published().last().unwrap().value(Target::Requests),
         Some(0.0)
     );
-    rig.counter.set_blind(Some(at(10.0)));
+    rig.pipeline.set_blind(Some(at(10.0)));
     rig.read("", Clock::Live(at(15.0)));
     assert_eq!(
         rig.published().last().unwrap().value(Target::Requests),
@@ -246,7 +246,7 @@ fn hits(seconds: std::ops::Range<i32>) -> String {
 fn late_lines_for_unknown_windows_bring_their_seconds_with_them() {
     let mut rig = Rig::new();
     rig.follow(0..10, hit);
-    rig.counter.set_blind(Some(at(10.0)));
+    rig.pipeline.set_blind(Some(at(10.0)));
     rig.follow(10..61, |_| String::new());
     assert_eq!(rig.minutes(), [(10, Some(4.0))]);
     rig.restart(|_| {});
@@ -254,14 +254,14 @@ fn late_lines_for_unknown_windows_bring_their_seconds_with_them() {
     rig.catch_up(&(hits(10..30) + &hits(45..61)), 61.0);
 
     assert_eq!(rig.minutes(), [(60, Some(3.0))]);
-    assert!(rig.counter.lateness_seconds() < 1.0);
+    assert!(rig.pipeline.lateness_seconds() < 1.0);
 }
 
 /// Blind from 30 s to 210 s, while one log that can be read has four lines a second.
 fn half_blind() -> Rig {
     let mut rig = Rig::new();
     rig.follow(0..30, hit);
-    rig.counter.set_blind(Some(at(30.0)));
+    rig.pipeline.set_blind(Some(at(30.0)));
     rig.follow(30..210, hit);
     let published = rig.published();
     assert!(published[30..].iter().all(|window| !window.is_known()));
@@ -269,7 +269,7 @@ fn half_blind() -> Rig {
         rig.minutes(),
         [(30, Some(4.0)), (0, None), (0, None), (0, None)]
     );
-    rig.counter.set_blind(None);
+    rig.pipeline.set_blind(None);
     rig
 }
 
@@ -287,7 +287,7 @@ fn what_one_log_gave_while_another_was_unreadable_counts_once_both_are_read() {
 #[test]
 fn windows_whose_other_log_is_lost_stay_unknown() {
     let mut rig = half_blind();
-    rig.counter.note_loss();
+    rig.pipeline.note_loss();
     rig.follow(210..241, hit);
     assert_eq!(
         rig.minutes(),
@@ -298,9 +298,9 @@ fn windows_whose_other_log_is_lost_stay_unknown() {
 #[test]
 fn the_time_before_a_log_appears_stays_unknown() {
     let mut rig = Rig::new();
-    rig.counter.set_blind(Some(Timestamp::MIN));
+    rig.pipeline.set_blind(Some(Timestamp::MIN));
     rig.follow(0..50, |_| String::new());
-    rig.counter.set_blind(None);
+    rig.pipeline.set_blind(None);
     rig.catch_up(&hits(48..50), 50.0);
     rig.follow(50..61, hit);
     assert_eq!(rig.minutes(), [(12, Some(4.0))]);
@@ -312,7 +312,7 @@ fn a_stop_hands_on_the_open_window_and_a_restart_adds_its_rest() {
         let settings = |settings: &mut PipelineSettings| settings.window_seconds = width;
         let mut rig = Rig::with(settings);
         rig.follow(0..25, hit);
-        rig.closed.extend(rig.counter.close_at_stop(at(24.8)));
+        rig.closed.extend(rig.pipeline.close_at_stop(at(24.8)));
         assert_eq!(rig.minutes(), [(25, Some(4.0))], "{width}");
 
         rig.restart(settings);
@@ -345,7 +345,7 @@ fn the_end_of_a_backlog_shows_its_zone() {
         (log("Z", 0.0) + "2025-06-10T14:00:00Z /\n", 0),
     ] {
         let format = Some("$time_iso8601 $request_uri".to_owned());
-        let mut pipeline = Rig::with(|settings| settings.format = format).counter;
+        let mut pipeline = Rig::with(|settings| settings.format = format).pipeline;
         pipeline.preview(lines.as_bytes(), at(0.0));
         assert_eq!(pipeline.skew_seconds(), skew, "{lines}");
         assert_eq!(pipeline.totals().events, 0);
@@ -358,7 +358,7 @@ fn a_general_log_has_a_zone_only_in_the_newer_form() {
         ("250610  7:00:00", 18_000),
         ("2025-06-10T07:00:00.000000Z", 0),
     ] {
-        let mut pipeline = Rig::with(|settings| settings.format = None).counter;
+        let mut pipeline = Rig::with(|settings| settings.format = None).pipeline;
         let lines = format!("{time}\t    5 Query\tSELECT 1\n").repeat(2);
         pipeline.preview(lines.as_bytes(), at(0.0));
         assert_eq!(pipeline.skew_seconds(), skew, "{time}");
@@ -378,7 +378,7 @@ fn counted_requests_make_the_window_that_their_lines_would() {
     let (mut logged, mut counted) = (Rig::with(settings), Rig::with(settings));
     let log = [7, 8, 9].map(entry).concat();
     let cursor = &mut logged.cursor;
-    (logged.counter).feed(cursor, log.as_bytes(), Flow::Ended, None);
+    (logged.pipeline).feed(cursor, log.as_bytes(), Flow::Ended, None);
     for statement in ["SELECT * FROM t WHERE id = ?", "SELECT 1"] {
         let count = RequestCount {
             end: at(0.5),
@@ -390,11 +390,11 @@ fn counted_requests_make_the_window_that_their_lines_would() {
             }),
             ..RequestCount::default()
         };
-        counted.counter.add(&count, None);
+        counted.pipeline.add(&count, None);
     }
     assert_eq!((logged.finish(), counted.finish()), (3, 3));
     assert_eq!(counted.closed, logged.closed);
-    let totals = counted.counter.totals();
+    let totals = counted.pipeline.totals();
     assert_eq!(
         (totals.events, totals.excluded, totals.latency_micros),
         (3, 3, Some(1_500_000))
@@ -418,7 +418,7 @@ fn websockets_stay_out_of_latency_and_rejections_stay_apart() {
         (5, 2, Some(2))
     );
     assert_eq!(window.value(Target::Latency), Some(0.1));
-    assert_eq!(rig.counter.totals().latency_micros, Some(7_200_400_000));
+    assert_eq!(rig.pipeline.totals().latency_micros, Some(7_200_400_000));
 }
 
 #[test]
@@ -439,7 +439,7 @@ fn a_sampled_log_is_scaled_up_in_windows_only() {
         let mut rig =
             Rig::with(|settings| (settings.format, settings.sampled_one_in) = (None, one_in));
         rig.read(&entry(header).repeat(2), Clock::End);
-        assert_eq!((rig.finish(), rig.counter.totals().events), (requests, 2));
+        assert_eq!((rig.finish(), rig.pipeline.totals().events), (requests, 2));
         assert_eq!(rig.closed[0].window.value(Target::Latency), Some(0.5));
     }
 }
@@ -517,7 +517,7 @@ fn backends_are_bounded_and_make_room_once_gone() {
     assert_eq!(
         (
             rig.closed[1].backends.len(),
-            rig.counter.totals().overflowed
+            rig.pipeline.totals().overflowed
         ),
         (64, 36)
     );
@@ -545,8 +545,8 @@ fn nothing_private_is_closed_or_saved_from_the_first_window_on() {
             format!("198.51.100.77 - SECRET [10/Jun/2025:12:00:{second:02} +0000] \"GET {target} HTTP/1.1\" 200 1 \"SECRET\" \"SECRET\" SECRET=\"1\"\nSECRET\n")
         }).collect();
         rig.read(&log, Clock::Live(at(f64::from(second) + 0.5)));
-        let saved = String::from_utf8_lossy(&rig.counter.save()).into_owned();
-        let all = format!("{saved}{:?}{:?}", rig.closed, rig.counter.format());
+        let saved = String::from_utf8_lossy(&rig.pipeline.save()).into_owned();
+        let all = format!("{saved}{:?}{:?}", rig.closed, rig.pipeline.format());
         assert!(!all.contains("SECRET") && !all.contains("198.51"), "{all}");
     }
     assert!(format!("{:?}", rig.closed).contains("GET /?s"));
@@ -557,9 +557,9 @@ fn a_saved_counter_of_version_1_opens() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/counter-v1.bin");
     let saved = std::fs::read(path).unwrap();
     let mut rig = Rig::new();
-    assert!(rig.counter.restore(&saved[..saved.len() - 1]).is_err());
-    assert!(rig.counter.restore(&[&[2], &saved[1..]].concat()).is_err());
-    rig.counter.restore(&saved).unwrap();
+    assert!(rig.pipeline.restore(&saved[..saved.len() - 1]).is_err());
+    assert!(rig.pipeline.restore(&[&[2], &saved[1..]].concat()).is_err());
+    rig.pipeline.restore(&saved).unwrap();
     rig.read(&line(1.5, "200 0.010 /items/8?full=0 -"), Clock::End);
     let counts = &rig.closed[0].window.templates;
     let texts: std::collections::BTreeSet<_> =
@@ -580,18 +580,18 @@ proptest! {
             now += rarely(1.0, 500.0);
             let log: String = (0..3).map(|_| hit(now - rarely(3.0, YEAR))).collect();
             lines += 3;
-            rig.counter.set_blind((rng.u8(..5) == 0).then_some(at(now - 5.0)));
+            rig.pipeline.set_blind((rng.u8(..5) == 0).then_some(at(now - 5.0)));
             match rng.u8(..20) {
                 0..3 => rig.read(&log, Clock::Backlog),
                 _ => rig.read(&log, Clock::Live(at(now))),
             }
             if rng.u8(..20) == 0 {
                 if rng.bool() {
-                    rig.closed.extend(rig.counter.close_at_stop(at(now)));
+                    rig.closed.extend(rig.pipeline.close_at_stop(at(now)));
                 }
-                let saved = rig.counter.save();
-                rig.counter = Rig::with(settings).counter;
-                rig.counter.restore(&saved).unwrap();
+                let saved = rig.pipeline.save();
+                rig.pipeline = Rig::with(settings).pipeline;
+                rig.pipeline.restore(&saved).unwrap();
             }
         }
         prop_assert_eq!(rig.finish(), lines);

@@ -12,6 +12,7 @@ const MAX_NAME_BYTES: usize = 128;
 /// A backend without requests for this long has left the pool, and makes room.
 const FORGET_SECONDS: f64 = 600.0;
 
+/// The backends that have lately answered requests.
 pub struct Backends {
     /// When each was last used.
     members: BTreeMap<String, Timestamp>,

@@ -93,6 +93,7 @@ impl LogClock {
         }
     }
 
+    /// Takes up what an earlier run learned, within this run's limit.
     pub fn resume(&mut self, saved: &Self) {
         self.wait_micros = saved.wait_micros.clamp(0, self.max_wait_micros);
         self.skew_seconds = saved.skew_seconds;
@@ -106,6 +107,7 @@ impl LogClock {
         self.max_wait_micros / SECOND
     }
 
+    /// What is added to the log's times.
     pub fn skew_seconds(&self) -> i64 {
         self.skew_seconds
     }

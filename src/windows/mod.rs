@@ -137,6 +137,7 @@ impl Provides {
 }
 
 impl Windows {
+    /// `width` is in seconds.
     pub fn new(width: u32, max_lateness_seconds: u32) -> Self {
         Self {
             width,
@@ -159,6 +160,7 @@ impl Windows {
         }
     }
 
+    /// From now on, a backlog gives no windows without lines.
     pub fn skip_quiet_windows(&mut self) {
         self.fills_gaps = false;
     }
@@ -185,10 +187,12 @@ impl Windows {
         self.next
     }
 
+    /// Since these windows were made.
     pub fn anomalies(&self) -> AnomalyCounts {
         self.anomalies
     }
 
+    /// How long after its end a live window is closed.
     pub fn lateness_seconds(&self) -> f64 {
         self.log_clock.lateness_seconds()
     }
@@ -462,6 +466,7 @@ impl Windows {
         }
     }
 
+    /// The open windows with their templates' text, since slots do not outlive the process.
     pub fn save(&self, templater: &Templater) -> SavedWindows {
         SavedWindows {
             width: self.width,

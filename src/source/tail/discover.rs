@@ -137,9 +137,10 @@ impl<C: Clone + Default> Tailer<C> {
             .filter_map(|r| r.bookmark.target.parent());
         directories.for_each(|directory| listing.add_directory(directory));
         let evicted = self.unlisted_evicted.zip(now);
+        let watches_evicted = evicted.is_some_and(|(at, now)| elapsed(at, now) < EVICTED_SECONDS);
         let has_moved = self.scanned.is_none()
             || listing.directories != self.listing.directories
-            || evicted.is_some_and(|(at, now)| elapsed(at, now) < EVICTED_SECONDS);
+            || watches_evicted;
         let unlisted = BTreeSet::from_iter(std::mem::take(&mut listing.problems));
         let failed_reads = std::mem::replace(&mut self.listing, listing).problems;
 
@@ -185,10 +186,13 @@ impl<C: Clone + Default> Tailer<C> {
         problems.extend(failed_reads);
         problems.extend(failed.into_iter().map(|(_, problem)| problem));
         self.problems.retain(|problem| problems.contains(problem));
-        if has_moved && problems.is_empty() && !self.is_crowded {
-            self.give_up_on_missing_files();
+        if has_moved && !self.is_crowded {
+            self.give_up_on_missing_files(&problems);
         }
-        self.forget_old_files(&(&plain - &self.open_ids()));
+        // The horizon cannot stand in for files that may yet grow, nor while older ones wait.
+        if !self.is_crowded && !watches_evicted {
+            self.forget_old_files(&(&plain - &self.open_ids()));
+        }
         let mut readers = self.readers.iter();
         if now.is_some_and(|now| readers.any(|reader| reader.is_being_rotated(now))) {
             problems.retain(|problem| problem.kind != io::ErrorKind::NotFound);

@@ -60,14 +60,14 @@ impl<C> Tailer<C> {
         });
     }
 
-    /// Lets the horizon stand in for the oldest bookmarks. It cannot for the `plain` files that the
-    /// patterns match, which may yet grow, nor while older files wait to be read.
+    /// Lets the horizon stand in for the oldest bookmarks, but for those of the `plain` files that
+    /// the patterns match.
     pub(super) fn forget_old_files(&mut self, plain: &HashSet<FileId>) {
         let is_spare = |b: &Bookmark<C>| b.finished && b.id.is_none_or(|id| !plain.contains(&id));
         let spare = self.closed.iter().filter(|b| is_spare(b)).count();
         let mut excess = spare.saturating_sub(SPARE_BOOKMARKS + self.readers.len());
         self.closed.retain(|bookmark| {
-            let is_forgotten = excess > 0 && !self.is_crowded && is_spare(bookmark);
+            let is_forgotten = excess > 0 && is_spare(bookmark);
             if is_forgotten {
                 excess -= 1;
                 self.horizon = self.horizon.max(bookmark.closed);

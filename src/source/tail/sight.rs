@@ -56,17 +56,21 @@ impl<C> Tailer<C> {
     /// stands for that name while it is written.
     pub(super) fn is_blind(&self, now: Timestamp) -> bool {
         let is_read = |name: &PathBuf| {
-            let pattern = glob::Pattern::new(&name.to_string_lossy());
-            let live = self.readers.iter().filter(|reader| reader.is_live(now));
-            live.map(|reader| &reader.bookmark.log)
-                .any(|log| log == name || pattern.as_ref().is_ok_and(|p| p.matches_path(log)))
+            let mut live = self.readers.iter().filter(|reader| reader.is_live(now));
+            let names = matcher(name);
+            live.any(|reader| names(&reader.bookmark.log))
         };
         !self.unreadable.is_empty() || self.has_failed_reads || !self.missed.iter().all(is_read)
     }
 
-    /// Ends the search for the files that were being read, and warns of each.
-    pub(super) fn give_up_on_missing_files(&mut self) {
-        for bookmark in self.closed.iter_mut().filter(|bookmark| !bookmark.finished) {
+    /// Ends the search for the files that were being read, and warns of each. It goes on for a log
+    /// that has one of these problems, since its file may be back when that has passed.
+    pub(super) fn give_up_on_missing_files(&mut self, problems: &BTreeSet<FileProblem>) {
+        let troubled = Vec::from_iter(problems.iter().map(|problem| matcher(&problem.path)));
+        for bookmark in &mut self.closed {
+            if bookmark.finished || troubled.iter().any(|names| names(&bookmark.log)) {
+                continue;
+            }
             bookmark.finished = true;
             let fate = match bookmark.id {
                 _ if bookmark.offset() == 0 => continue,
@@ -80,5 +84,16 @@ impl<C> Tailer<C> {
                 bookmark.offset()
             );
         }
+    }
+}
+
+/// Tells whether a log is this path, or matches it as a pattern.
+fn matcher(name: &Path) -> impl Fn(&Path) -> bool {
+    let pattern = glob::Pattern::new(&name.to_string_lossy());
+    move |log| {
+        log == name
+            || pattern
+                .as_ref()
+                .is_ok_and(|pattern| pattern.matches_path(log))
     }
 }

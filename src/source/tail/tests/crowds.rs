@@ -59,12 +59,11 @@ fn from_start_reads_more_files_than_it_can_hold_open() {
 
 #[test]
 fn hundreds_of_logs_that_rotate_at_once_lose_nothing() {
-    const SITES: u32 = 301;
-    for copies in [false, true] {
+    for (sites, copies) in [(301, false), (301, true), (700, false), (700, true)] {
         let mut scene = Scene::bare("*.log");
         let round = |scene: &Scene, round: u32, suffix: &str| {
-            for site in 1..=SITES {
-                let number = round * SITES + site;
+            for site in 1..=sites {
+                let number = round * sites + site;
                 scene.append(&format!("site{site}.log{suffix}"), &text(number..=number));
             }
         };
@@ -72,7 +71,7 @@ fn hundreds_of_logs_that_rotate_at_once_lose_nothing() {
         round(&scene, 0, "");
         scene.wait(1);
         round(&scene, 1, "");
-        for log in (1..=SITES).map(|site| format!("site{site}.log")) {
+        for log in (1..=sites).map(|site| format!("site{site}.log")) {
             match copies {
                 true => scene.copy(&log, &format!("{log}.1")),
                 false => scene.rename(&log, &format!("{log}.1")),
@@ -86,8 +85,8 @@ fn hundreds_of_logs_that_rotate_at_once_lose_nothing() {
         scene.now = scene.now.plus_seconds(1);
         while !scene.poll().caught_up {}
 
-        assert_eq!(scene.sink.lines.len() as u32, 4 * SITES, "{copies}");
-        scene.assert_seen(1..=4 * SITES);
+        assert_eq!(scene.sink.lines.len() as u32, 4 * sites, "{sites} {copies}");
+        scene.assert_seen(1..=4 * sites);
         assert_eq!(scene.tailer().problems().count(), 0);
         assert_eq!(scene.tailer().totals().lost_files, 0);
     }

@@ -96,6 +96,11 @@ fn generations_that_were_moved_away_between_two_polls_are_found() {
 #[test]
 fn a_truncation_without_a_copy_is_counted_as_a_loss() {
     let mut scene = Scene::new("access.log");
+    // Another log's lasting problem must not hide it.
+    scene
+        .patterns
+        .push(scene.path("never.log").display().to_string());
+    scene.start();
     scene.write(1..=10);
     scene.wait(1);
     scene.truncate();
