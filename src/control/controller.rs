@@ -62,6 +62,19 @@ impl Controller {
         let levers = Levers::discover(&config, &sysfs, &proc)?;
         let topology = levers.topology.clone();
         let policy = Policy::new(config.policy.clone(), &topology)?;
+        let envelope = policy.envelope();
+        if config.levers.contains(&Lever::Frequency)
+            && envelope.fit(0.0, 0.0).frequency == envelope.full().frequency
+        {
+            let lowest = topology
+                .frequency
+                .as_ref()
+                .map_or(1.0, |range| *range.limits.start());
+            tracing::warn!(
+                "the frequency lever will move nothing, since this machine has only one step from \
+                 min_frequency to max_frequency; its lowest is {lowest:.2} of full speed"
+            );
+        }
         let counters = proc.counters(Instant::now())?;
         if !counters.has_pressure() {
             tracing::warn!(

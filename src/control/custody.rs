@@ -19,7 +19,10 @@ pub struct Custody {
 }
 
 impl Custody {
-    pub fn take(journal: Journal, levers: Levers, sysfs: &dyn Sysfs) -> Result<Self> {
+    /// Puts the original settings on record.
+    pub fn take(journal: Journal, mut levers: Levers, sysfs: &dyn Sysfs) -> Result<Self> {
+        journal.save(sysfs, levers.originals())?;
+        levers.identify_caps(sysfs)?;
         let originals = levers.originals();
         let on_record = originals.len();
         journal.save(sysfs, originals)?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::host::{Roots, cpu_stall_seconds};
+use crate::host::{CpuTimes, Roots, cpu_stall_seconds};
 use crate::power::CpuSet;
 
 /// `/proc`, or a copy of it.
@@ -15,8 +15,7 @@ pub struct Proc(pub Roots);
 /// Counters whose growth tells how hard the serving CPUs work.
 pub struct PressureCounters {
     pub at: Instant,
-    /// By CPU: ticks without work, and all ticks.
-    ticks: Vec<(u32, u64, u64)>,
+    times: CpuTimes,
     /// `None` on a kernel without pressure accounting.
     stall_seconds: Option<f64>,
 }
@@ -25,15 +24,11 @@ impl PressureCounters {
     /// The share of time since `earlier` for which these CPUs had work.
     pub fn busy(&self, earlier: &Self, cpus: &CpuSet) -> Option<f64> {
         let (mut idle, mut all) = (0, 0);
-        for &(cpu, idle_now, all_now) in self.ticks.iter().filter(|ticks| cpus.contains(ticks.0)) {
-            let at = earlier
-                .ticks
-                .binary_search_by_key(&cpu, |ticks| ticks.0)
-                .ok()?;
-            idle += idle_now.saturating_sub(earlier.ticks[at].1);
-            all += all_now.saturating_sub(earlier.ticks[at].2);
+        for cpu in cpus.intersection(&self.times.online()).iter() {
+            let ticks = self.times.since(&earlier.times, cpu)?;
+            (idle, all) = (idle + ticks.idle, all + ticks.all());
         }
-        (all > 0).then(|| all.saturating_sub(idle) as f64 / all as f64)
+        (all > 0).then(|| (all - idle) as f64 / all as f64)
     }
 
     /// The share of time since `earlier` for which some task waited for a CPU.
@@ -59,7 +54,7 @@ impl Proc {
     pub fn counters(&self, at: Instant) -> Result<PressureCounters> {
         Ok(PressureCounters {
             at,
-            ticks: self.read("stat")?.lines().filter_map(cpu_ticks).collect(),
+            times: CpuTimes::read(&self.0)?,
             stall_seconds: cpu_stall_seconds(&self.0).ok(),
         })
     }
@@ -67,12 +62,7 @@ impl Proc {
     /// Describes a user thread, of this cgroup or else of any, that may not run on all of `cpus`.
     pub fn pinned_thread(&self, cpus: &CpuSet, cgroup: Option<&Path>) -> Result<Option<String>> {
         // A copy of sysfs may list CPUs that this kernel lacks.
-        let running = self
-            .counters(Instant::now())?
-            .ticks
-            .into_iter()
-            .map(|ticks| ticks.0);
-        let cpus = &cpus.intersection(&running.collect());
+        let cpus = &cpus.intersection(&CpuTimes::read(&self.0)?.online());
         let processes = fs::read_dir(&self.0.proc)
             .with_context(|| format!("cannot list {}", self.0.proc.display()))?;
         // What cannot be read here has exited, or is no process.
@@ -82,16 +72,6 @@ impl Proc {
         let mut threads = threads.flatten().flatten().map(|thread| thread.path());
         Ok(threads.find_map(|thread| pinning(&thread, cpus, cgroup)))
     }
-}
-
-/// procfs's own parser drops the CPU's number, which is needed once some are offline.
-fn cpu_ticks(line: &str) -> Option<(u32, u64, u64)> {
-    let mut fields = line.split_whitespace();
-    let cpu = fields.next()?.strip_prefix("cpu")?.parse().ok()?;
-    // Guest time, in the ninth and tenth fields, is already part of the first two.
-    let ticks: Vec<u64> = fields.take(8).flat_map(str::parse).collect();
-    let (idle, iowait) = (ticks.get(3)?, ticks.get(4)?);
-    Some((cpu, idle + iowait, ticks.iter().sum()))
 }
 
 fn pinning(thread: &Path, cpus: &CpuSet, cgroup: Option<&Path>) -> Option<String> {

@@ -1,14 +1,13 @@
-//! CPU from the kernel's counters: cores used, times relative frequency.
+//! CPU from the kernel's counters: what a scope used, and the most that it could have had.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use anyhow::Result;
 
-use anyhow::{Context, Result, ensure};
-
+use super::capacity::{CapacityTracker, Supply};
 use super::cgroup::Cgroup;
-use super::{CpuScope, Roots, read};
+use super::frequency::FrequencyLimits;
+use super::roots::Roots;
+use super::scope::CpuScope;
+use super::times::CpuTimes;
 use crate::stats::Measurements;
 use crate::types::Timestamp;
 
@@ -16,38 +15,29 @@ use crate::types::Timestamp;
 const MIN_SECONDS: f64 = 0.2;
 /// After a longer stop, the mean would say little about any one window.
 const MAX_SECONDS: f64 = 5.0;
-/// How often the cgroup, its quota and the processors are looked up again.
+/// How often the cgroup, its quota and the cpufreq policies are looked up again.
 const SURVEY_SECONDS: f64 = 60.0;
 
+/// Samples the host or a cgroup.
 pub struct CpuCounters {
     scope: CpuScope,
     roots: Roots,
-    survey: Option<Survey>,
+    survey: Option<MachineSurvey>,
     last: Option<CpuSample>,
-    most_online: usize,
+    capacity: CapacityTracker,
 }
 
 /// What rarely changes.
-struct Survey {
+struct MachineSurvey {
     at: Timestamp,
     cgroup: Option<Cgroup>,
-    quota: Option<f64>,
-    present: usize,
-    policies: Vec<CpufreqPolicy>,
-}
-
-/// Processors that share a clock.
-struct CpufreqPolicy {
-    cpus: Vec<usize>,
-    current_khz: PathBuf,
-    max_khz: f64,
+    limits: FrequencyLimits,
 }
 
 struct CpuSample {
     at: Timestamp,
     used_seconds: f64,
-    /// For each processor that is online.
-    busy_ticks: BTreeMap<usize, u64>,
+    times: CpuTimes,
 }
 
 impl CpuCounters {
@@ -57,160 +47,104 @@ impl CpuCounters {
             roots,
             survey: None,
             last: None,
-            most_online: 0,
+            capacity: CapacityTracker::default(),
         }
     }
 
-    /// Adds the stretch since the last sample, and returns the capacity.
-    pub fn sample(&mut self, now: Timestamp, timeline: &mut Measurements) -> Result<f32> {
+    /// Adds the stretch since the last sample to both, and returns the latest capacity.
+    pub fn sample(
+        &mut self,
+        now: Timestamp,
+        uses: &mut Measurements,
+        capacities: &mut Measurements,
+    ) -> Result<f32> {
         // Both are taken, so that a failure leaves a gap and a fresh look at the machine.
         let last = self.last.take();
-        let survey = self
-            .survey
-            .take()
-            .filter(|survey| now.seconds_since(survey.at).abs() < SURVEY_SECONDS);
-        let survey = survey.map_or_else(|| self.survey(now), Ok)?;
-        let mut reading = read_stat(&self.roots.proc.join("stat"), now)?;
-        if let Some(cgroup) = &survey.cgroup {
-            reading.used_seconds = cgroup.used_seconds()?;
-        }
-        self.most_online = self.most_online.max(reading.busy_ticks.len());
-        let cores = self.most_online.max(survey.present) as f64;
-        let mut is_current = true;
-        if let Some(last) = last {
-            is_current = reading.busy_ticks.len() == last.busy_ticks.len();
-            let seconds = now.seconds_since(last.at);
-            let used = (reading.used_seconds - last.used_seconds) / seconds;
-            if (0.0..MIN_SECONDS).contains(&seconds) {
-                reading = last;
-            } else if (0.0..=MAX_SECONDS).contains(&seconds) && used >= 0.0 {
-                timeline.push(
-                    last.at,
-                    now,
-                    used.min(cores) * survey.speed(&last, &reading),
-                );
+        let survey = self.survey.take();
+        let survey = survey.filter(|survey| now.seconds_since(survey.at).abs() < SURVEY_SECONDS);
+        let mut survey = survey.map_or_else(|| self.survey(now), Ok)?;
+        let times = CpuTimes::read(&self.roots)?;
+        let used_seconds = match &survey.cgroup {
+            Some(cgroup) => cgroup.used_seconds()?,
+            None => times.busy_seconds,
+        };
+        let mut sample = CpuSample {
+            at: now,
+            used_seconds,
+            times,
+        };
+        match last {
+            None => _ = self.capacity.update(survey.measure(&sample, &sample, 0.0)),
+            Some(last) => {
+                if sample.times.online() != last.times.online() {
+                    // A processor that comes online brings its policy with it.
+                    survey.limits = FrequencyLimits::discover(&self.roots.sys);
+                }
+                let seconds = now.seconds_since(last.at);
+                let cores = (sample.used_seconds - last.used_seconds) / seconds;
+                if (0.0..MIN_SECONDS).contains(&seconds) {
+                    sample = last;
+                } else if (0.0..=MAX_SECONDS).contains(&seconds) && cores >= 0.0 {
+                    let supply = survey.measure(&last, &sample, cores);
+                    uses.push(last.at, now, supply.used);
+                    capacities.push(last.at, now, self.capacity.update(supply));
+                }
             }
         }
-        let capacity = survey.quota.map_or(cores, |quota| quota.min(cores));
-        // A processor that comes online brings its policy with it.
-        (self.last, self.survey) = (Some(reading), is_current.then_some(survey));
-        Ok(capacity as f32)
+        (self.last, self.survey) = (Some(sample), Some(survey));
+        Ok(self.capacity.latest() as f32)
     }
 
-    fn survey(&self, at: Timestamp) -> Result<Survey> {
-        let cgroup = match &self.scope {
-            CpuScope::Cgroup(path) => Some(Cgroup::at(&self.roots.sys, path)?),
-            CpuScope::Unit(name) => Some(Cgroup::of_unit(&self.roots.sys, name)?),
-            _ => None,
-        };
-        let cpus = self.roots.sys.join("devices/system/cpu");
-        let policies = fs::read_dir(cpus.join("cpufreq"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        Ok(Survey {
+    fn survey(&self, at: Timestamp) -> Result<MachineSurvey> {
+        let sys = &self.roots.sys;
+        Ok(MachineSurvey {
             at,
-            quota: cgroup.as_ref().and_then(Cgroup::quota),
-            cgroup,
-            present: usable_cpus(&cpus).unwrap_or(0),
-            policies: policies
-                .filter_map(|entry| CpufreqPolicy::read(&entry.path()))
-                .collect(),
+            cgroup: match &self.scope {
+                CpuScope::Cgroup(path) => Some(Cgroup::at(sys, path)?),
+                CpuScope::Unit(name) => Some(Cgroup::of_unit(sys, name)?),
+                _ => None,
+            },
+            limits: FrequencyLimits::discover(sys),
         })
     }
 }
 
-impl Survey {
-    /// The relative frequency of the processors, weighted by how busy each was. 1 where unknown.
-    fn speed(&self, before: &CpuSample, after: &CpuSample) -> f64 {
-        let busy = |cpu: &usize| {
-            Some(
-                after
-                    .busy_ticks
-                    .get(cpu)?
-                    .saturating_sub(*before.busy_ticks.get(cpu)?),
-            )
-        };
-        let (mut ticks, mut work) = (0.0, 0.0);
-        for policy in &self.policies {
-            let busy = policy.cpus.iter().filter_map(busy).sum::<u64>() as f64;
-            if busy > 0.0
-                && let Some(khz) = number(&policy.current_khz)
-            {
-                ticks += busy;
-                work += busy * (khz / policy.max_khz).min(1.0);
-            }
+impl MachineSurvey {
+    /// `cores` is the scope's CPU time for each second between the two samples.
+    fn measure(&mut self, before: &CpuSample, after: &CpuSample, cores: f64) -> Supply {
+        let online = after.times.online();
+        let most_online = online.count().max(before.times.online().count());
+        let cpuset = self.cgroup.as_ref().and_then(Cgroup::cpuset);
+        let count = cpuset
+            .as_ref()
+            .unwrap_or(&online)
+            .count()
+            .min(online.count());
+        // Under lxcfs a cpuset has the host's numbers, and tells only how many there are.
+        let cpus = cpuset
+            .filter(|cpuset| online.covers(cpuset))
+            .unwrap_or(online);
+
+        let ticks = |cpu| after.times.since(&before.times, cpu).unwrap_or_default();
+        self.limits.refresh(|cpu| ticks(cpu).busy > 0);
+        let (mut speeds, mut busy, mut work, mut stolen) = (0.0, 0.0, 0.0, 0.0);
+        for cpu in cpus.iter() {
+            let (ticks, speed) = (ticks(cpu), self.limits.speed(cpu));
+            let share = |part: u64| part as f64 / ticks.all().max(1) as f64;
+            speeds += speed;
+            busy += share(ticks.busy);
+            work += share(ticks.busy) * speed;
+            stolen += share(ticks.stolen) * speed;
         }
-        if ticks > 0.0 { work / ticks } else { 1.0 }
-    }
-}
-
-impl CpufreqPolicy {
-    /// `None` while all its processors are offline, since its files cannot be read then.
-    fn read(directory: &Path) -> Option<Self> {
-        let cpus = read(&directory.join("related_cpus")).ok()?;
-        Some(Self {
-            cpus: cpus.split_whitespace().flat_map(str::parse).collect(),
-            current_khz: directory.join("scaling_cur_freq"),
-            max_khz: number(&directory.join("cpuinfo_max_freq"))?,
-        })
-    }
-}
-
-fn number(path: &Path) -> Option<f64> {
-    read(path)
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
-        .filter(|&number| number > 0.0)
-}
-
-/// Counts parked processors too. With SMT switched off, the siblings are present but never run.
-fn usable_cpus(cpus: &Path) -> Option<usize> {
-    if read(&cpus.join("smt/control")).is_ok_and(|control| control.trim().ends_with("off")) {
-        return None;
-    }
-    let present = read(&cpus.join("present")).ok()?;
-    let counts = present.trim().split(',').map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        (last.parse::<usize>().ok()? + 1).checked_sub(first.parse().ok()?)
-    });
-    counts.sum()
-}
-
-/// Only busy time is used. Its total keeps the share of offline processors, whereas idle time jumps.
-fn read_stat(path: &Path, at: Timestamp) -> Result<CpuSample> {
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut reading = CpuSample {
-        at,
-        used_seconds: 0.0,
-        busy_ticks: BTreeMap::new(),
-    };
-    for line in BufReader::new(file).lines().map_while(Result::ok) {
-        let Some((cpu, ticks)) = line
-            .strip_prefix("cpu")
-            .and_then(|rest| rest.split_once(' '))
-        else {
-            break;
-        };
-        // user, nice, system, irq and softirq. Guest time is inside user, and steal was not ours.
-        let ticks = ticks
-            .split_whitespace()
-            .enumerate()
-            .filter(|(field, _)| matches!(field, 0..=2 | 5 | 6));
-        let busy: u64 = ticks.flat_map(|(_, ticks)| ticks.parse::<u64>()).sum();
-        match cpu.parse() {
-            Ok(cpu) => reading.busy_ticks.extend([(cpu, busy)]),
-            Err(_) => {
-                reading.used_seconds = busy as f64 / rustix::param::clock_ticks_per_second() as f64
-            }
+        let speed = speeds / f64::from(cpus.count());
+        let used = cores.min(most_online.into()) * if busy > 0.0 { work / busy } else { speed };
+        let neighbours = self.cgroup.as_ref().map_or(0.0, |_| (work - used).max(0.0));
+        Supply {
+            used,
+            cpus: count,
+            speed,
+            quota: self.cgroup.as_ref().and_then(|cgroup| cgroup.quota),
+            taken: (stolen + neighbours) * f64::from(count) / f64::from(cpus.count()),
         }
     }
-    ensure!(
-        !reading.busy_ticks.is_empty(),
-        "{} lists no processors",
-        path.display()
-    );
-    Ok(reading)
 }

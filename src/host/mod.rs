@@ -1,18 +1,23 @@
 //! What the kernel, or another tool, says of the machine.
 
+mod capacity;
 mod cgroup;
+mod frequency;
 mod kernel;
 mod recorded;
+mod roots;
 mod scope;
 #[cfg(test)]
 mod tests;
-
-use std::path::PathBuf;
+mod times;
 
 use anyhow::{Context, Result};
 use procfs::{CpuPressure, FromRead};
 
+pub use frequency::FrequencyScale;
+pub use roots::Roots;
 pub use scope::CpuScope;
+pub use times::CpuTimes;
 
 use crate::stats::Measurements;
 use crate::types::{Cpu, Timestamp};
@@ -26,26 +31,12 @@ const SPARE_ROWS: usize = 32_768;
 /// Rows may be this many windows apart, which allows for a recorder's jitter.
 const WINDOWS_PER_ROW: f64 = 1.5;
 
-/// Where the kernel's files are mounted.
-#[derive(Clone, Debug)]
-pub struct Roots {
-    pub proc: PathBuf,
-    pub sys: PathBuf,
-}
-
-impl Default for Roots {
-    fn default() -> Self {
-        Self {
-            proc: "/proc".into(),
-            sys: "/sys".into(),
-        }
-    }
-}
-
 /// Measures the CPU of one scope.
 pub struct CpuMeter {
     source: CpuSource,
     timeline: Measurements,
+    /// The kernel's capacity moves from second to second. A file has only the latest.
+    capacities: Measurements,
     capacity: f32,
     is_failing: bool,
     widest_seconds: u32,
@@ -70,6 +61,7 @@ impl CpuMeter {
         Ok(Self {
             source,
             timeline: Measurements::default(),
+            capacities: Measurements::default(),
             capacity: 0.0,
             is_failing: false,
             widest_seconds: 1,
@@ -105,11 +97,14 @@ impl CpuMeter {
             CpuSource::Csv(_) => SPARE_ROWS,
             _ => SPARE_SAMPLES,
         };
-        self.timeline
-            .keep_newest(self.widest_seconds as usize + spare);
+        for measurements in [&mut self.timeline, &mut self.capacities] {
+            measurements.keep_newest(self.widest_seconds as usize + spare);
+        }
         self.capacity = match &mut self.source {
             CpuSource::None => return Ok(()),
-            CpuSource::Kernel(counters) => counters.sample(now, &mut self.timeline)?,
+            CpuSource::Kernel(counters) => {
+                counters.sample(now, &mut self.timeline, &mut self.capacities)?
+            }
             CpuSource::Csv(recorded) => recorded.sample(now, &mut self.timeline)?,
         };
         Ok(())
@@ -121,7 +116,9 @@ impl CpuMeter {
             return None;
         }
         let (used, measured_seconds) = self.timeline.mean(start, seconds)?;
-        Some(Cpu::new(used as f32, self.capacity, measured_seconds))
+        let capacity = self.capacities.mean(start, seconds);
+        let capacity = capacity.map_or(self.capacity, |(mean, _)| mean as f32);
+        Some(Cpu::new(used as f32, capacity, measured_seconds))
     }
 }
 
@@ -139,8 +136,4 @@ pub fn host_name() -> String {
         .nodename()
         .to_string_lossy()
         .into_owned()
-}
-
-fn read(path: &std::path::Path) -> Result<String> {
-    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -12,7 +12,7 @@ mod policy_tests;
 
 pub use cpu_set::CpuSet;
 pub use energy::PowerModel;
-pub use plan::{Envelope, Plan, Topology};
+pub use plan::{Envelope, FrequencyRange, Plan, Topology};
 pub use policy::{Decision, Policy, PolicyState, Reason, Signals};
 pub use settings::PolicySettings;
 pub use simulator::{PolicyResult, Scenario, Simulation, simulate};

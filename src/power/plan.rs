@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{CpuSet, PolicySettings};
 
-/// Limits move in twentieths, so that a small change in load rewrites nothing.
+/// A driver without steps of its own gets twentieths, so that a small change in load rewrites nothing.
 const FREQUENCY_STEPS: f64 = 20.0;
 
 /// What the enabled levers can move.
@@ -14,8 +14,38 @@ pub struct Topology {
     pub cores: Vec<CpuSet>,
     /// How many of the first cores cannot be parked: all of them, without a lever for it.
     pub fixed_cores: usize,
-    /// The limits that can be set, as shares of the hardware's highest frequency.
-    pub frequency: Option<RangeInclusive<f64>>,
+    /// `None` without a lever for it.
+    pub frequency: Option<FrequencyRange>,
+}
+
+/// The limits that can be set, as shares of full speed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FrequencyRange {
+    pub limits: RangeInclusive<f64>,
+    /// Those that the driver can take, in rising order; empty if it takes any.
+    pub steps: Vec<f64>,
+}
+
+impl FrequencyRange {
+    /// For a driver that takes any limit.
+    pub fn stepless(limits: RangeInclusive<f64>) -> Self {
+        let steps = Vec::new();
+        Self { limits, steps }
+    }
+
+    fn within(&self, share: f64) -> f64 {
+        share.max(*self.limits.start()).min(*self.limits.end())
+    }
+
+    fn at_least(&self, share: f64) -> f64 {
+        let step = self.steps.iter().find(|&&step| step >= share);
+        self.within(*step.unwrap_or(&share))
+    }
+
+    fn at_most(&self, share: f64) -> f64 {
+        let step = self.steps.iter().rfind(|&&step| step <= share);
+        self.within(*step.unwrap_or(&share))
+    }
 }
 
 impl Topology {
@@ -33,7 +63,7 @@ pub struct Plan {
     pub cores: usize,
     /// The CPUs in those cores.
     pub cpus: u32,
-    /// The upper limit, as a share of the hardware's highest frequency.
+    /// The upper limit, as a share of full speed. It is one that the driver can take.
     pub frequency: f64,
     /// Whether load is low enough for the hardware to favour efficiency.
     pub favour_efficiency: bool,
@@ -52,11 +82,11 @@ pub struct Envelope {
     /// The CPUs in the first `n` cores, at index `n`.
     cpus: Vec<u32>,
     cores: RangeInclusive<usize>,
-    frequency: RangeInclusive<f64>,
+    frequency: FrequencyRange,
 }
 
 impl Envelope {
-    /// Where whole cores cannot meet both the floor and the ceiling, the floor wins.
+    /// Where whole cores or steps cannot meet both the floor and the ceiling, the floor wins.
     pub fn new(topology: &Topology, settings: &PolicySettings) -> Self {
         let mut cpus = vec![0];
         for core in &topology.cores {
@@ -67,21 +97,29 @@ impl Envelope {
         let max_cpus = settings.max_cpus.unwrap_or(u32::MAX);
         let most = cpus.partition_point(|&n| n <= max_cpus) - 1;
 
-        let hardware = topology.frequency.clone().unwrap_or(1.0..=1.0);
-        let settable = |share: f64| share.max(*hardware.start()).min(*hardware.end());
+        let hardware = topology
+            .frequency
+            .clone()
+            .unwrap_or(FrequencyRange::stepless(1.0..=1.0));
+        let slowest = hardware.at_least(settings.min_frequency);
+        let fastest = hardware.at_most(settings.max_frequency).max(slowest);
         Self {
             cpus,
             cores: fewest..=most.max(fewest),
-            frequency: settable(settings.min_frequency)..=settable(settings.max_frequency),
+            frequency: FrequencyRange {
+                limits: slowest..=fastest,
+                ..hardware
+            },
         }
     }
 
+    /// Everything that is allowed.
     pub fn full(&self) -> Plan {
         let cores = *self.cores.end();
         Plan {
             cores,
             cpus: self.cpus[cores],
-            frequency: *self.frequency.end(),
+            frequency: *self.frequency.limits.end(),
             favour_efficiency: false,
         }
     }
@@ -91,7 +129,7 @@ impl Envelope {
     /// Frequency falls to its floor before any core is parked. Many slow cores use less energy
     /// than a few fast ones, and a limit is lifted sooner than a core wakes.
     pub fn fit(&self, now: f64, soon: f64) -> Plan {
-        let (slowest, fastest) = (*self.frequency.start(), *self.frequency.end());
+        let slowest = *self.frequency.limits.start();
         let soon = soon.max(now);
         let cores = self
             .cpus
@@ -99,14 +137,17 @@ impl Envelope {
         let cores = cores.clamp(*self.cores.start(), *self.cores.end());
         let cpus = self.cpus[cores];
         let share = now / f64::from(cpus);
-        let stepped = (share * FREQUENCY_STEPS).ceil() / FREQUENCY_STEPS;
+        let stepped = match self.frequency.steps.is_empty() {
+            true => (share * FREQUENCY_STEPS).ceil() / FREQUENCY_STEPS,
+            false => share,
+        };
         Plan {
             cores,
             cpus,
             frequency: if share <= slowest {
                 slowest
             } else {
-                stepped.min(fastest)
+                self.frequency.at_least(stepped)
             },
             favour_efficiency: soon < self.full().capacity() / 2.0,
         }

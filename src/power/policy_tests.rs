@@ -145,7 +145,7 @@ fn topology(cores: u32, siblings: u32, fixed_cores: usize, cpufreq: bool) -> Top
     Topology {
         cores: (0..cores).map(core).collect(),
         fixed_cores: fixed_cores.min(cores as usize),
-        frequency: cpufreq.then_some(0.25..=1.0),
+        frequency: cpufreq.then(|| super::FrequencyRange::stepless(0.25..=1.0)),
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{CpuSet, Plan, Policy, PolicySettings, PowerModel, Signals, Topology};
+use super::{CpuSet, FrequencyRange, Plan, Policy, PolicySettings, PowerModel, Signals, Topology};
 use crate::forecast::Forecaster;
 use crate::types::{Cpu, Outlook, Prediction, State, Target, Timestamp, Window};
 
@@ -48,7 +48,9 @@ impl Scenario {
             } else {
                 self.cpus as usize
             },
-            frequency: self.limits_frequency.then_some(0.0..=1.0),
+            frequency: self
+                .limits_frequency
+                .then(|| FrequencyRange::stepless(0.0..=1.0)),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Finds the frequency limits and energy preferences, under any cpufreq driver.
 
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::knob::{Knob, KnobKind, LimitRange};
 use crate::control::sysfs::{CPU_DIRECTORY, Sysfs, SysfsDirectory};
-use crate::power::CpuSet;
+use crate::host::FrequencyScale;
+use crate::power::{CpuSet, FrequencyRange};
 
 const PREFERENCE: &str = "energy_performance_preference";
 
@@ -53,14 +53,16 @@ fn policies(sysfs: &dyn Sysfs) -> Result<Vec<(PathBuf, CpuSet)>> {
     Ok(policies)
 }
 
-/// A knob for each policy, and the shares of the highest frequency that they can be limited to.
-pub fn limits(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, RangeInclusive<f64>)> {
+/// A knob for each policy, and the shares of full speed that they can be limited to.
+pub fn limits(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, FrequencyRange)> {
     let mut knobs = Vec::new();
     let (mut lowest, mut highest) = (1.0, 0.0);
+    let mut steps = Vec::new();
     for (policy, cpus) in policies(sysfs)? {
         let range = limit_range(sysfs, &policy)?;
-        let hardware_max = range.hardware_max;
-        let share = |khz: u64| khz as f64 / hardware_max as f64;
+        let hardware_max = range.scale.hardware_max;
+        let share = |khz: u64| range.scale.share(khz);
+        steps.extend(range.scale.steps.iter().copied().map(share));
         lowest = share(range.lowest).min(lowest);
         highest = share(range.highest).max(highest);
         // Reads give the limit in effect. Writing back a firmware cap would make it permanent.
@@ -77,20 +79,24 @@ pub fn limits(sysfs: &dyn Sysfs) -> Result<(Vec<Knob>, RangeInclusive<f64>)> {
         "scaling_min_freq equals scaling_max_freq, so something has fixed the frequency; \
          lower scaling_min_freq, or do without the frequency lever"
     );
-    Ok((knobs, lowest..=highest))
+    steps.sort_by(f64::total_cmp);
+    steps.dedup();
+    let limits = lowest..=highest;
+    Ok((knobs, FrequencyRange { limits, steps }))
 }
 
 fn limit_range(sysfs: &dyn Sysfs, policy: &Path) -> Result<LimitRange> {
-    let table = sysfs
-        .get(&policy.join("scaling_available_frequencies"))
-        .unwrap_or_default();
+    let scale = FrequencyScale::read(|name| sysfs.get(&policy.join(name)).ok());
+    let unreadable = || {
+        format!(
+            "cannot read {}",
+            sysfs.name(&policy.join("cpuinfo_max_freq"))
+        )
+    };
     Ok(LimitRange {
-        hardware_max: sysfs
-            .read::<std::num::NonZeroU64>(policy.join("cpuinfo_max_freq"))?
-            .get(),
+        scale: scale.with_context(unreadable)?,
         lowest: sysfs.read(policy.join("scaling_min_freq"))?,
         highest: sysfs.read(policy.join("scaling_max_freq"))?,
-        table: table.split_whitespace().flat_map(str::parse).collect(),
     })
 }
 

@@ -7,10 +7,11 @@ use anyhow::Result;
 
 use crate::control::journal::Original;
 use crate::control::sysfs::Sysfs;
+use crate::host::FrequencyScale;
 use crate::power::{CpuSet, Plan};
 
 /// cpufreq applies a new limit in the background, and reads give the old one meanwhile.
-const LIMIT_SETTLES_IN: Duration = Duration::from_millis(500);
+pub const LIMIT_SETTLES_IN: Duration = Duration::from_millis(500);
 /// A driver without a table of frequencies rounds to a P-state, and those are 100 MHz apart.
 const LIMIT_ROUNDING_KHZ: u64 = 100_000;
 
@@ -23,23 +24,22 @@ pub enum KnobKind {
 
 /// The upper limits that a cpufreq policy can take, in kHz.
 pub struct LimitRange {
-    pub hardware_max: u64,
+    pub scale: FrequencyScale,
     /// The lower limit, which we never move and so never cross.
     pub lowest: u64,
     /// The upper limit as we found it.
     pub highest: u64,
-    /// Empty if the driver takes any value.
-    pub table: Vec<u64>,
 }
 
 impl LimitRange {
     /// The kernel would round down to its table, and so give less than was planned.
     fn at_least(&self, share: f64) -> u64 {
-        let wanted = ((share * self.hardware_max as f64).round() as u64).max(self.lowest);
-        if self.table.is_empty() {
-            return wanted;
+        let scale = &self.scale;
+        if scale.steps.is_empty() {
+            return ((share * scale.hardware_max as f64).round() as u64).max(self.lowest);
         }
-        let enough = self.table.iter().copied().filter(|&khz| khz >= wanted);
+        let steps = scale.steps.iter().copied();
+        let enough = steps.filter(|&khz| khz >= self.lowest && scale.share(khz) >= share);
         enough.min().unwrap_or(self.highest)
     }
 }
@@ -77,7 +77,7 @@ impl Knob {
             KnobKind::Cpuset { all } => (serving != all).then(|| serving.to_string()),
             KnobKind::FrequencyLimit { range, .. } => {
                 let khz = range.at_least(plan.frequency);
-                (khz < range.highest).then(|| khz.to_string())
+                (range.scale.share(khz) < range.scale.share(range.highest)).then(|| khz.to_string())
             }
             KnobKind::EnergyPreference { efficient, .. } => {
                 plan.favour_efficiency.then(|| efficient.clone())
@@ -107,6 +107,13 @@ impl Knob {
             )?;
             (self.ours, self.written_at) = (position, Some(Instant::now()));
         }
+        Ok(())
+    }
+
+    /// Writes the original, whatever was last written.
+    pub fn put_back(&mut self, sysfs: &dyn Sysfs) -> Result<()> {
+        sysfs.write(&self.original.path, &self.original.value)?;
+        (self.ours, self.written_at) = (None, Some(Instant::now()));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Carries out a plan on the kernel's settings.
 
+mod caps;
 mod cores;
 mod cpufreq;
 mod knob;
@@ -77,6 +78,12 @@ impl Levers {
         Ok(levers)
     }
 
+    /// Corrects the originals that are another's cap. It writes, so they must be on record first.
+    pub fn identify_caps(&mut self, sysfs: &dyn Sysfs) -> Result<()> {
+        caps::identify(&mut self.knobs, sysfs)
+    }
+
+    /// What to put back, in order.
     pub fn originals(&self) -> Vec<Original> {
         self.knobs
             .iter()

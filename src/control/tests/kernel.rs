@@ -1,6 +1,7 @@
 //! A machine of four cores with two threads each, whose files behave as the kernel's do.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -20,6 +21,10 @@ pub struct Kernel {
     /// Writes to a path that ends like this fail.
     pub refuses: RefCell<Option<&'static str>>,
     pub writes: RefCell<Vec<PathBuf>>,
+    /// A thermal cap on every policy, in kHz.
+    cap: Cell<Option<u64>>,
+    /// What was last written to each `scaling_max_freq`.
+    requests: RefCell<BTreeMap<PathBuf, u64>>,
 }
 
 pub fn online(cpu: u32) -> String {
@@ -39,6 +44,8 @@ impl Kernel {
             directory,
             refuses: RefCell::default(),
             writes: RefCell::default(),
+            cap: Cell::default(),
+            requests: RefCell::default(),
         };
         for list in ["online", "possible"] {
             kernel.put(&format!("{CPU_DIRECTORY}/{list}"), "0-7");
@@ -92,6 +99,45 @@ impl Kernel {
             }
         }
         kernel
+    }
+
+    /// acpi-cpufreq with boost: the highest step runs at up to 3.42 GHz.
+    pub fn with_boost() -> Self {
+        let kernel = Self::with_driver("acpi-cpufreq");
+        kernel.put(&format!("{CPU_DIRECTORY}/cpufreq/boost"), "1");
+        for cpu in 0..8 {
+            let put = |file, value| kernel.put(&policy(cpu, file), value);
+            put("scaling_available_frequencies", "2250000 2000000 1500000");
+            put("cpuinfo_max_freq", "3420000");
+            put("scaling_min_freq", "1500000");
+            put("scaling_max_freq", "2250000");
+        }
+        kernel
+    }
+
+    /// Begins or ends a thermal cap.
+    pub fn cap(&self, khz: Option<u64>) {
+        self.cap.set(khz);
+        for path in (0..8).map(|cpu| PathBuf::from(policy(cpu, "scaling_max_freq"))) {
+            self.show_limit(&path).unwrap();
+        }
+    }
+
+    /// A limit reads as the lowest request, rounded down to the driver's table.
+    fn show_limit(&self, path: &Path) -> io::Result<()> {
+        let request = self.requests.borrow().get(path).copied();
+        let khz = request
+            .into_iter()
+            .chain(self.cap.get())
+            .min()
+            .unwrap_or(TABLE[0]);
+        let table = self
+            .tree
+            .get(&path.with_file_name("scaling_available_frequencies"));
+        let table = table.unwrap_or_default();
+        let mut steps = table.split_whitespace().flat_map(str::parse::<u64>);
+        let shown = steps.find(|&step| step <= khz).unwrap_or(khz);
+        self.tree.set(path, &shown.to_string())
     }
 
     pub fn roots(&self) -> Roots {
@@ -179,14 +225,10 @@ impl Sysfs for Kernel {
             return Err(Errno::PERM.into());
         }
         self.writes.borrow_mut().push(path.to_owned());
-        let has_table = self
-            .root()
-            .join(path)
-            .with_file_name("scaling_available_frequencies")
-            .exists();
-        if has_table && path.ends_with("scaling_max_freq") {
-            let rounded = TABLE.into_iter().find(|&khz| khz <= value.parse().unwrap());
-            return self.tree.set(path, &rounded.unwrap().to_string());
+        if path.ends_with("scaling_max_freq") {
+            let khz = value.parse().unwrap();
+            self.requests.borrow_mut().insert(path.to_owned(), khz);
+            return self.show_limit(path);
         }
         self.tree.set(path, value)
     }

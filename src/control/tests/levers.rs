@@ -5,6 +5,7 @@ use super::{config, later};
 use crate::config::control::ControlConfig;
 use crate::config::control::Lever::{Cpuset, EnergyPreference, Frequency, Hotplug};
 use crate::control::describe_cpufreq;
+use crate::power::{Envelope, PolicySettings};
 
 #[test]
 fn each_driver_gets_at_least_the_planned_frequency_and_then_its_own_back() {
@@ -39,6 +40,29 @@ fn each_driver_gets_at_least_the_planned_frequency_and_then_its_own_back() {
         custody.give_back(&kernel, later()).unwrap();
         assert_eq!(kernel.settings(), found, "{driver}");
     }
+}
+
+#[test]
+fn with_boost_a_plan_has_the_speed_of_the_step_that_is_written() {
+    let kernel = Kernel::with_boost();
+    let topology = kernel.discover(&config(&[Frequency])).unwrap().topology;
+    let mut custody = kernel.take(&[Frequency]);
+    for (min_frequency, needed, frequency, limit) in [
+        (0.6, 0.1, 1.0, "2250000"),
+        (0.4, 0.1, 1.5 / 3.42, "1500000"),
+        (0.4, 0.57, 2.0 / 3.42, "2000000"),
+        (0.4, 0.65, 1.0, "2250000"),
+    ] {
+        let settings = PolicySettings {
+            min_frequency,
+            ..PolicySettings::default()
+        };
+        let plan = Envelope::new(&topology, &settings).fit(8.0 * needed, 0.0);
+        kernel.steer(&mut custody, 4, plan.frequency);
+        assert!((plan.frequency - frequency).abs() < 1e-9, "{plan:?}");
+        assert_eq!(kernel.value(&policy(3, "scaling_max_freq")), limit);
+    }
+    assert!(!custody.has_stood_down());
 }
 
 #[test]

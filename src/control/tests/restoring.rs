@@ -126,6 +126,28 @@ fn a_limit_that_a_thermal_cap_still_hides_is_removed_at_exit_and_after_a_crash()
 }
 
 #[test]
+fn a_cap_in_force_at_the_start_ends_with_its_cause_and_the_operators_limit_stays() {
+    use crate::control::sysfs::Sysfs;
+
+    let kernel = Kernel::with_driver("intel_pstate");
+    let [capped, limited] = [0, 1].map(|cpu| policy(cpu, "scaling_max_freq"));
+    kernel.set(limited.as_ref(), "2000000").unwrap();
+    kernel.cap(Some(2_400_000));
+
+    let mut custody = kernel.take(&[Frequency]);
+    assert_eq!(kernel.value(&limited), "2000000");
+    kernel.steer(&mut custody, 4, 0.6);
+    assert_eq!(kernel.value(&capped), "1800000");
+    let journal = fs::read_to_string(kernel.state_dir().join("original-settings.json"));
+    assert!(!journal.unwrap().contains("2400000"));
+    custody.give_back(&kernel, later()).unwrap();
+    kernel.cap(None);
+
+    assert_eq!(kernel.value(&capped), "3000000");
+    assert_eq!(kernel.value(&limited), "2000000");
+}
+
+#[test]
 fn a_crash_is_undone_at_the_next_start_but_not_after_a_reboot() {
     for boot_id in ["first-boot", "second-boot"] {
         let kernel = Kernel::with_driver("intel_pstate");
