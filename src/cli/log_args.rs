@@ -29,6 +29,11 @@ pub struct LogArgs {
     /// The log holds one request in this many, as with MariaDB's log_slow_rate_limit [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub sampled_one_in: Option<u32>,
+
+    /// A sampled log holds every request that takes this long, as with Percona's
+    /// slow_query_log_always_write_time [default: for Percona, 1 or 10, by the log]
+    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
+    pub always_logged: Option<f64>,
 }
 
 impl LogArgs {
@@ -49,6 +54,7 @@ impl LogArgs {
             exclude,
             window,
             sampled_one_in,
+            always_logged,
         } = self.clone();
         settings.format = format.or(settings.format.take());
         settings.routes.extend(routes);
@@ -56,5 +62,6 @@ impl LogArgs {
         settings.exclude.extend(exclude);
         settings.window_seconds = window.unwrap_or(settings.window_seconds);
         settings.sampled_one_in = sampled_one_in.unwrap_or(settings.sampled_one_in);
+        settings.always_logged_seconds = always_logged.or(settings.always_logged_seconds);
     }
 }

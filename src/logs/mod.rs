@@ -11,6 +11,7 @@ mod number;
 mod parser;
 mod request;
 mod rewrite;
+mod sampling;
 mod time;
 
 use std::fmt;
@@ -21,8 +22,10 @@ pub use mysql::lexer;
 pub use number::span;
 pub use parser::Parser;
 pub use request::{Action, Request};
+pub use sampling::Sampling;
 
 use crate::types::Timestamp;
+use mysql::stamps::Stamping;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -59,6 +62,8 @@ pub struct Cursor {
     in_statement: bool,
     /// The latest time written, for the MySQL records that carry none.
     time: Option<Timestamp>,
+    #[serde(default)]
+    stamping: Stamping,
 }
 
 /// Takes what a [`Parser`] finds.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::settings::PipelineSettings;
-use crate::logs::{Action, Cursor, Format, Parser, Request, Visitor};
+use crate::logs::{Action, Cursor, Format, Parser, Request, Sampling, Visitor};
 use crate::templates::{Audit, SavedRoutes, Slot, Templater};
 use crate::types::{Flow, Latency, Template, Timestamp, Window};
 pub use crate::windows::{Clock, Counted};
@@ -87,7 +87,7 @@ struct Stages {
     audit: Option<Box<Audit>>,
     windows: Windows,
     totals: Totals,
-    sampled_one_in: u32,
+    sampling: Sampling,
     now: Option<Timestamp>,
 }
 
@@ -108,7 +108,7 @@ impl Pipeline {
                 audit: None,
                 windows: Windows::new(settings.window_seconds, settings.max_lateness_seconds),
                 totals: Totals::default(),
-                sampled_one_in: settings.sampled_one_in,
+                sampling: Sampling::new(settings.sampled_one_in, settings.always_logged_seconds),
                 now: None,
             },
         })
@@ -346,11 +346,7 @@ impl Visitor for Stages {
             return;
         };
         self.totals.add(request, 1, request.failed.map(u64::from));
-        let weight = if request.weight > 0 {
-            request.weight
-        } else {
-            self.sampled_one_in
-        };
+        let weight = self.sampling.weight(request);
         self.windows.count(request, slot, weight, self.now);
     }
 

@@ -9,7 +9,7 @@ const MAX_WINDOW_SECONDS: u32 = 86_400;
 const MAX_LATENESS_SECONDS: u32 = 3_600;
 
 /// How a service's log is counted. The fields are also keys of its table in the config.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PipelineSettings {
     /// A format's name or string. Without it, the format is recognised.
@@ -28,6 +28,8 @@ pub struct PipelineSettings {
     pub max_lateness_seconds: u32,
     /// How many requests a line stands for, where the log is sampled and does not say so.
     pub sampled_one_in: u32,
+    /// The latency from which a sampled log holds every request.
+    pub always_logged_seconds: Option<f64>,
 }
 
 impl Default for PipelineSettings {
@@ -41,6 +43,7 @@ impl Default for PipelineSettings {
             split_by: None,
             max_lateness_seconds: 15,
             sampled_one_in: 1,
+            always_logged_seconds: None,
         }
     }
 }
@@ -61,6 +64,11 @@ impl PipelineSettings {
             "max_lateness_seconds must be at most {MAX_LATENESS_SECONDS}"
         );
         ensure!(self.sampled_one_in > 0, "sampled_one_in must be at least 1");
+        ensure!(
+            self.always_logged_seconds
+                .is_none_or(|seconds| seconds > 0.0),
+            "always_logged_seconds must be above 0"
+        );
         Ok(())
     }
 }

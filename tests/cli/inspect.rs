@@ -98,6 +98,7 @@ fn access_logs_give_the_servers_own_totals() {
 fn mysql_logs_give_the_servers_own_totals() {
     for (name, events, seconds, templates) in [
         ("mysql57-start-or-end.slow", 1, Some(3.014061), Some(1)),
+        ("mysql80-wrapped-time.slow", 30, Some(0.301265), Some(1)),
         ("mysql84-start-or-end.slow", 1, Some(3.000275), Some(1)),
         ("mariadb-start-or-end.slow", 1, Some(3.000233), Some(1)),
         ("mariadb-same-second.slow", 10, Some(0.001402), Some(2)),

@@ -6,6 +6,7 @@
 pub mod general;
 pub mod lexer;
 pub mod slow;
+pub mod stamps;
 
 use memchr::memmem;
 
@@ -25,6 +26,7 @@ pub fn recognise(line: &[u8], times: &mut TimeReader) -> Option<Kind> {
 pub fn stray_line(cursor: &mut Cursor, line: &[u8], visitor: &mut impl Visitor) {
     if opens_banner(line) {
         cursor.in_statement = false;
+        cursor.stamping = stamps::Stamping::of_banner(line);
     } else if !cursor.in_statement && !line.trim_ascii().is_empty() && !continues_banner(line) {
         visitor.unparsed();
     }

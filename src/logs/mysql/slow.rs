@@ -3,6 +3,7 @@
 
 use memchr::{memchr, memmem};
 
+use super::stamps::{Stamping, Timing};
 use super::{lexer, opens_banner, stray_line};
 use crate::logs::block::Padded;
 use crate::logs::lines::first_line;
@@ -17,6 +18,9 @@ const USER: &[u8] = b"# User@Host: ";
 const MAX_DISORDER_SECONDS: i64 = 60;
 /// An unfinished line of this length is no header.
 const MAX_HEADER_LINE_BYTES: usize = 4096;
+/// No statement takes 30 days. When a clock steps back, the server writes the negative time as an
+/// unsigned one, of centuries.
+const MAX_QUERY_MICROS: u64 = 30 * 86_400 * 1_000_000;
 
 #[inline(always)]
 pub fn may_start_entry(line: &[u8]) -> bool {
@@ -38,9 +42,9 @@ pub fn step(
     if may_start_entry(bytes) {
         match header.read(bytes, flow, times) {
             (_, false) if !is_last_chance => return 0,
-            (body, _) if header.request.latency_micros.is_some() => {
+            (body, _) if header.has_query_time => {
                 let stamp = header.stamp().or(cursor.time);
-                let ended = stamp.map(|stamp| header.end(stamp));
+                let ended = stamp.map(|stamp| header.end(stamp, cursor.stamping));
                 let Some(length) = statement_length(body, ended, flow, is_last_chance) else {
                     return 0;
                 };
@@ -48,9 +52,18 @@ pub fn step(
                 header.request.action = Action::Sql(body[..length].trim_ascii_end());
                 header.request.record = bytes[..end].trim_ascii_end();
                 header.request.buffer = bytes;
-                header.request.end = ended;
+                // MariaDB logs the CALL too, with the time of all its statements. Percona Server
+                // logs either the one or the others.
+                if !(header.is_mariadb && header.is_in_routine) {
+                    header.request.end = match header.timing() {
+                        Some(timing) if header.is_mariadb && timing.is_long() => Some(
+                            end_by_neighbours(cursor, &header, timing, &bytes[end..], flow),
+                        ),
+                        _ => ended,
+                    };
+                    visitor.request(&header.request);
+                }
                 cursor.time = stamp;
-                visitor.request(&header.request);
                 cursor.in_statement = true;
                 cursor.in_long_line = flow != Flow::Ended && bytes[end - 1] != b'\n';
                 return end;
@@ -62,6 +75,42 @@ pub fn step(
         stray_line(cursor, line, visitor);
         bytes.len() - rest.len()
     })
+}
+
+/// When a long statement of MariaDB's ended. `rest` starts with the next entry, if that has come.
+#[cold]
+fn end_by_neighbours(
+    cursor: &mut Cursor,
+    header: &EntryHeader<'_>,
+    timing: Timing,
+    rest: &[u8],
+    flow: Flow,
+) -> Timestamp {
+    let mut next = EntryHeader::default();
+    let is_whole = may_start_entry(rest) && next.read(rest, flow, &mut TimeReader::default()).1;
+    let below = next.timing().filter(|_| is_whole);
+    if !matches!(header.request.action, Action::Sql(statement) if is_call(statement)) {
+        cursor.stamping = cursor.stamping.infer(cursor.time, timing, below);
+        return header.end(timing.stamp, cursor.stamping);
+    }
+    // A CALL has the stamp of its last statement, so only the next entry tells how soon it ended.
+    let latest = below.map_or(Timestamp::MAX, |below| {
+        next.end(below.stamp, cursor.stamping)
+    });
+    let end = header.end(timing.stamp, cursor.stamping);
+    end.min(latest).max(timing.stamp)
+}
+
+fn is_call(mut statement: &[u8]) -> bool {
+    loop {
+        statement = statement.trim_ascii_start();
+        match lexer::comment_length(statement) {
+            Some(length @ 1..) => statement = &statement[length..],
+            _ => {
+                return (statement.get(..4)).is_some_and(|word| word.eq_ignore_ascii_case(b"call"));
+            }
+        }
+    }
 }
 
 /// The length of the statement that starts `body`, with its newline; `None` if more may follow.
@@ -123,12 +172,11 @@ fn statement_length(
 fn is_real_entry(bytes: &[u8], last_end: Option<Timestamp>, flow: Flow) -> Option<bool> {
     let mut header = EntryHeader::default();
     let (_, is_whole) = header.read(bytes, flow, &mut TimeReader::default());
-    let end = header.stamp().map(|stamp| header.end(stamp));
+    let end = (header.stamp()).map(|stamp| header.end(stamp, Stamping::default()));
     let is_old =
         |(end, last): (Timestamp, Timestamp)| end.plus_seconds(MAX_DISORDER_SECONDS) < last;
-    let is_real = header.has_user
-        && header.request.latency_micros.is_some()
-        && !end.zip(last_end).is_some_and(is_old);
+    let is_real =
+        header.has_user && header.has_query_time && !end.zip(last_end).is_some_and(is_old);
     (is_whole || flow == Flow::Ended).then_some(is_real)
 }
 
@@ -141,7 +189,10 @@ struct EntryHeader<'a> {
     local_time: Option<Timestamp>,
     set_timestamp: Option<Timestamp>,
     has_user: bool,
+    /// True also if its value is no possible time, and the request has no latency.
+    has_query_time: bool,
     is_mariadb: bool,
+    is_in_routine: bool,
 }
 
 impl<'a> EntryHeader<'a> {
@@ -191,8 +242,9 @@ impl<'a> EntryHeader<'a> {
                     .text()
             };
             if key.ends_with(b" Query_time") {
-                request.latency_micros =
-                    number::millionths(value.with_padding()).map(|(micros, _)| micros);
+                self.has_query_time = matches!(value.text(), [b'0'..=b'9' | b'-', ..]);
+                let micros = number::millionths(value.with_padding()).map(|(micros, _)| micros);
+                request.latency_micros = micros.filter(|&micros| micros <= MAX_QUERY_MICROS);
             } else if key.ends_with(b" Bytes_sent") {
                 request.bytes = integer();
             } else if key.ends_with(b" Thread_id") {
@@ -205,6 +257,8 @@ impl<'a> EntryHeader<'a> {
                 request.failed = integer().map(|number| number != 0);
             } else if key.ends_with(b" Log_slow_rate_limit") {
                 request.weight = integer().and_then(|n| n.try_into().ok()).unwrap_or(0);
+            } else if key.ends_with(b" Stored_routine") {
+                self.is_in_routine = true;
             }
         }
     }
@@ -248,11 +302,21 @@ impl<'a> EntryHeader<'a> {
         self.exact_end.or(self.set_timestamp).or(self.local_time)
     }
 
-    /// MariaDB stamps the start in the releases that report `Bytes_sent`; other servers' `SET
-    /// timestamp` is the end unless they also write an exact one.
     #[inline(always)]
-    fn end(&self, stamp: Timestamp) -> Timestamp {
-        let stamps_start = self.is_mariadb && self.request.bytes.is_some();
+    fn timing(&self) -> Option<Timing> {
+        Some(Timing {
+            stamp: self.set_timestamp?,
+            seconds: self.request.latency_micros? as f64 / 1e6,
+        })
+    }
+
+    /// Other servers' `SET timestamp` is the end, unless they also write an exact one.
+    #[inline(always)]
+    fn end(&self, stamp: Timestamp, stamping: Stamping) -> Timestamp {
+        // A MariaDB that does not report `Bytes_sent` is far too old to stamp the start.
+        let stamps_start = self.is_mariadb
+            && self.request.bytes.is_some()
+            && matches!(stamping, Stamping::Start | Stamping::LikelyStart);
         let duration = self.request.latency_micros.filter(|_| stamps_start);
         Timestamp::from_micros(
             stamp
