@@ -90,7 +90,9 @@ fn recognised(line: &str) -> Format {
 }
 
 fn cases() -> impl Iterator<Item = (String, Vec<u8>)> {
-    let paths = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/*/*")).unwrap();
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases");
+    let of_kind = |kind| glob::glob(&format!("{cases}/{kind}/*")).unwrap();
+    let paths = ["access", "mysql"].into_iter().flat_map(of_kind);
     let paths: Vec<_> = paths.flatten().collect();
     assert!(paths.len() >= 25);
     (paths.into_iter()).map(|path| (path.display().to_string(), std::fs::read(path).unwrap()))
