@@ -163,8 +163,8 @@ impl Database {
             None => "a new one was started".to_owned(),
             Some(tables) if tables.is_empty() => "all its rows were copied to a new one".to_owned(),
             Some(tables) => format!(
-                "its sound rows were copied to a new one. Some of its {} are lost",
-                tables.join(" and ")
+                "its sound rows were copied to a new one. Rows are lost from: {}",
+                tables.join(", ")
             ),
         };
         let kept = kept.display();

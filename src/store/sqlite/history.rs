@@ -166,7 +166,12 @@ fn mend(damaged: &Connection, sound: &Connection) -> Result<()> {
         let sql = format!("DELETE FROM {table} WHERE series NOT IN (SELECT id FROM series)");
         sound.execute(&sql, [])?;
     }
-    Ok(())
+    // As at expiry, a series goes with its last block, and so do its node's watermarks.
+    sound.execute_batch(
+        "DELETE FROM series WHERE id NOT IN (
+             SELECT series FROM batches UNION SELECT series FROM windows UNION SELECT series FROM minutes);
+         DELETE FROM watermarks WHERE node NOT IN (SELECT node FROM series);",
+    )
 }
 
 /// Describes a series by its blocks, unless it has its own row still.
