@@ -1,6 +1,6 @@
 //! CPU from the kernel's counters: what a scope used, and the most that it could have had.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::capacity::{CapacityTracker, Supply};
 use super::cgroup::Cgroup;
@@ -64,6 +64,11 @@ impl CpuCounters {
         let survey = survey.filter(|survey| now.seconds_since(survey.at).abs() < SURVEY_SECONDS);
         let mut survey = survey.map_or_else(|| self.survey(now), Ok)?;
         let times = CpuTimes::read(&self.roots)?;
+        ensure!(
+            times.online().count() > 0,
+            "{} lists no processors",
+            self.roots.proc.join("stat").display()
+        );
         let used_seconds = match &survey.cgroup {
             Some(cgroup) => cgroup.used_seconds()?,
             None => times.busy_seconds,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::roots::Roots;
 use crate::power::CpuSet;
@@ -46,7 +46,7 @@ pub struct CpuTimes {
 }
 
 impl CpuTimes {
-    /// Fails if no processor is listed.
+    /// Reads only the lines of processors, which come first.
     pub fn read(roots: &Roots) -> Result<Self> {
         let path = roots.proc.join("stat");
         let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -61,7 +61,6 @@ impl CpuTimes {
                 Err(_) => busy = CpuTicks::parse(fields).busy,
             }
         }
-        ensure!(!online.is_empty(), "{} lists no processors", path.display());
         Ok(Self {
             busy_seconds: busy as f64 / rustix::param::clock_ticks_per_second() as f64,
             online,
