@@ -1,5 +1,5 @@
-//! Adaptive conformal intervals (Gibbs and Candès, 2021), applied to a width: it grows on a miss
-//! and shrinks on a hit, so that misses come as often as they should whatever the errors look like.
+//! Adaptive conformal intervals, applied to a width: it grows on a miss and
+//! shrinks on a hit, so that misses come as often as they should whatever the errors look like.
 
 use std::ops::Range;
 

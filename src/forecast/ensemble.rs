@@ -1,4 +1,8 @@
 //! Mixes the members' quantiles for one target and horizon, and calibrates the result.
+//!
+//! The weights are learned by exponentiated gradient on the pinball loss, for each quantile apart.
+//! A member that has no vote keeps its weight, as a sleeping expert does. The interval and the peak
+//! are adaptive conformal ones.
 
 use std::ops::Range;
 
@@ -11,15 +15,38 @@ use crate::stats::fast::{TINY, ewma_rate, ewma_update};
 use crate::types::Quantiles;
 
 const SHARES: [f32; 3] = [0.1, 0.5, 0.9];
+/// The share of forecasts whose peak may be passed.
 const PEAK_MISSES: f32 = 0.01;
 /// No member's weight falls below this, so one that turns good again can recover.
 const LEAST_WEIGHT: f32 = 2e-4;
 /// Over this range of regret, in usual steps, the median gives way to the last value.
 const DOUBT: Range<f32> = 5.0..9.0;
+/// Misses come in runs as long as the horizon. Beyond this many steps every rate is damped, so that
+/// a run counts as few.
+const UNDAMPED_STEPS: f32 = 6.0;
+/// Rates start at this over the root of the number of outcomes, which is what a bound on the regret
+/// asks for, and fall to a floor at which they can still follow a change.
+const FIRST_RATE: f32 = 0.5;
+const LEAST_WEIGHT_RATE: f32 = 0.005;
+const LEAST_REACH_RATE: f32 = 0.02;
+const LEAST_STRETCH_RATE: f32 = 0.006;
+/// The first weights are good ones, and are worth this many outcomes.
+const PRIOR_OUTCOMES: f32 = 300.0;
+/// Peaks are missed ten times less often than the interval, so each miss must count for more.
+const PEAK_RATE: f32 = 0.04;
+/// The EWMA rate of the median's error, which follows bursts of volatility, and that of the usual
+/// gradient, which only sets the scale.
+const ERROR_RATE: f32 = 0.08;
+const GRADIENT_RATE: f32 = 0.005;
+/// Until outcomes show otherwise, errors grow as this power of the horizon: between noise, at 0,
+/// and a random walk, at a half.
+const ERROR_GROWTH: f32 = 0.3;
+/// The limits of each width, so that a long run of hits or misses is soon made up for.
+const REACHES: Range<f32> = 0.05..8.0;
+const STRETCHES: Range<f32> = 0.3..3.0;
+const PEAK_STRETCHES: Range<f32> = 1.0..8.0;
 
-/// Weights follow the slope of the pinball loss (exponentiated gradient), for each quantile apart.
-/// Each side of the interval, and the peak, then widens on a miss and narrows on a hit, so that
-/// misses come as often as they should.
+/// The members' weights and the widths of the interval, for one target and horizon.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ensemble {
     horizon: f32,
@@ -29,6 +56,7 @@ pub struct Ensemble {
     /// make an interval for the members that give none.
     error: f32,
     reach: [f32; 2],
+    /// What the mixed interval's two sides are multiplied by, and the peak's headroom.
     stretch: [f32; 2],
     peak_stretch: f32,
 }
@@ -51,6 +79,7 @@ pub struct Combined {
 }
 
 impl Combined {
+    /// What is published.
     pub fn quantiles(&self) -> Quantiles {
         quantiles(self.calibrated)
     }
@@ -61,12 +90,14 @@ impl Combined {
         miss(self.mixed[1]) - miss(self.members.last)
     }
 
+    /// The 0.99 quantile of the highest value until then.
     pub fn peak(&self) -> f64 {
         self.peak.into()
     }
 }
 
 impl Ensemble {
+    /// For forecasts this many steps ahead.
     pub fn new(horizon_steps: u32) -> Self {
         let mix = Mix {
             weights: Member::ALL.map(Member::first_weight),
@@ -98,7 +129,15 @@ impl Ensemble {
         }
     }
 
-    /// The result is ordered, and between zero and the members's ceiling.
+    /// Follows a series whose level has changed by `ratio`.
+    pub fn rescale(&mut self, ratio: f32) {
+        self.error *= ratio;
+        self.mixes
+            .iter_mut()
+            .for_each(|mix| mix.usual_gradient *= ratio);
+    }
+
+    /// The result is ordered, and between zero and the members' ceiling.
     pub fn issue(&self, members: MemberForecasts) -> Combined {
         let error = if self.outcomes > 0 {
             self.error
@@ -117,9 +156,8 @@ impl Ensemble {
         let median =
             (median + doubt.clamp(0.0, 1.0) * (members.last - median)).clamp(0.0, members.ceiling);
 
-        // Until outcomes show otherwise, errors are taken to grow with the horizon.
         let untested = self.horizon / (self.horizon + self.outcomes as f32);
-        let caution = 1.0 + untested * untested * self.horizon.powf(0.3);
+        let caution = 1.0 + untested * untested * self.horizon.powf(ERROR_GROWTH);
         let below = caution * self.stretch[0] * (median - low).max(0.0);
         let above = caution * self.stretch[1] * (high - median).max(0.0);
         let (mut low, mut high) = (
@@ -143,13 +181,15 @@ impl Ensemble {
         }
     }
 
+    /// Learns from how a forecast turned out.
     pub fn learn(&mut self, combined: &Combined, outcome: Reading) {
         let ceiling = combined.members.ceiling;
         let actual = outcome.value.min(ceiling);
         self.outcomes = self.outcomes.saturating_add(1);
-        // Misses come in runs as long as the horizon, and each run should count as few.
-        let damping = (6.0 / self.horizon).sqrt().min(1.0);
-        let learning_rate = damping * (0.5 / (self.outcomes as f32 + 100.0).sqrt()).max(0.01);
+        let damping = (UNDAMPED_STEPS / self.horizon).sqrt().min(1.0);
+        let outcomes = self.outcomes as f32;
+        let rate = |outcomes: f32, least: f32| damping * (FIRST_RATE / outcomes.sqrt()).max(least);
+        let learning_rate = rate(outcomes + PRIOR_OUTCOMES, LEAST_WEIGHT_RATE);
         for (at, mix) in self.mixes.iter_mut().enumerate() {
             let votes = votes(&combined.members, combined.borrowed, at);
             mix.learn(
@@ -165,49 +205,39 @@ impl Ensemble {
         ewma_update(
             &mut self.error,
             (actual - median).abs(),
-            ewma_rate(self.outcomes, 0.08),
+            ewma_rate(self.outcomes, ERROR_RATE),
         );
         if combined.members.unit == 0.0 {
             return;
         }
 
-        let rate = |least: f32| damping * (0.5 / (self.outcomes as f32).sqrt()).max(least);
         let [below, above] = combined.borrowed;
-        adjust(
-            &mut self.reach[0],
-            actual < median - below,
-            TAIL,
-            rate(0.02),
-            0.05..8.0,
-        );
-        adjust(
-            &mut self.reach[1],
-            actual > median + above,
-            TAIL,
-            rate(0.02),
-            0.05..8.0,
-        );
-        adjust(
-            &mut self.stretch[0],
-            actual < low,
-            TAIL,
-            rate(0.006),
-            0.3..3.0,
-        );
-        adjust(
-            &mut self.stretch[1],
-            actual > high,
-            TAIL,
-            rate(0.006),
-            0.3..3.0,
-        );
+        let misses = [actual < median - below, actual > median + above];
+        for (reach, missed) in self.reach.iter_mut().zip(misses) {
+            adjust(
+                reach,
+                missed,
+                TAIL,
+                rate(outcomes, LEAST_REACH_RATE),
+                REACHES,
+            );
+        }
+        for (stretch, missed) in self.stretch.iter_mut().zip([actual < low, actual > high]) {
+            adjust(
+                stretch,
+                missed,
+                TAIL,
+                rate(outcomes, LEAST_STRETCH_RATE),
+                STRETCHES,
+            );
+        }
         let passed = outcome.peak.min(ceiling) > combined.peak;
         adjust(
             &mut self.peak_stretch,
             passed,
             PEAK_MISSES,
-            0.04 * damping,
-            1.0..8.0,
+            PEAK_RATE * damping,
+            PEAK_STRETCHES,
         );
     }
 }
@@ -220,7 +250,13 @@ fn votes(members: &MemberForecasts, [below, above]: [f32; 2], at: usize) -> [Opt
         } else {
             0.0
         };
-        Some((members.votes[member as usize]?[at] + offset).clamp(0.0, members.ceiling))
+        let vote = members.votes[member as usize]?[at] + offset;
+        let (least, most) = if member.network().is_some() {
+            members.plausible
+        } else {
+            (0.0, f32::MAX)
+        };
+        Some(vote.clamp(least, most).clamp(0.0, members.ceiling))
     })
 }
 
@@ -252,13 +288,13 @@ impl Mix {
         } else {
             f32::from(mixed > actual) - share
         };
-        let slopes = votes.map(|vote| vote.map_or(0.0, |vote| side * (vote - mixed)));
-        let size: f32 = slopes.iter().map(|slope| slope.abs()).sum();
+        let gradients = votes.map(|vote| vote.map_or(0.0, |vote| side * (vote - mixed)));
+        let size: f32 = gradients.iter().map(|gradient| gradient.abs()).sum();
         let voters = votes.iter().flatten().count().max(1);
         ewma_update(
             &mut self.usual_gradient,
             size / voters as f32,
-            ewma_rate(outcomes, 0.005),
+            ewma_rate(outcomes, GRADIENT_RATE),
         );
         let rate = learning_rate / (self.usual_gradient + TINY);
 
@@ -271,8 +307,8 @@ impl Mix {
                 .sum::<f32>()
         };
         let before = cast(&self.weights);
-        for (weight, slope) in self.weights.iter_mut().zip(slopes) {
-            *weight = (*weight * (-rate * slope).clamp(-1.0, 1.0).exp()).max(LEAST_WEIGHT);
+        for (weight, gradient) in self.weights.iter_mut().zip(gradients) {
+            *weight = (*weight * (-rate * gradient).clamp(-1.0, 1.0).exp()).max(LEAST_WEIGHT);
         }
         let scale = before / cast(&self.weights);
         let voters = self

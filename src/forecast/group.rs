@@ -8,7 +8,7 @@ use super::scale::Attention;
 use super::scales::{HORIZONS_SECONDS, TimeScales};
 use super::state::{self, RestoreError};
 use super::step::pieces;
-use crate::types::{Outlook, QUARTER_SECONDS, Timestamp, Total};
+use crate::types::{ByTarget, Outlook, QUARTER_SECONDS, Target, Timestamp, Total};
 
 /// The minutes learn which members to trust from this much of the end of a history.
 pub const WARM_MINUTES_SECONDS: u32 = 2 * 86_400;
@@ -74,11 +74,19 @@ impl GroupForecaster {
         let from = self.until.map_or(oldest, |until| until.max(oldest));
         let history = &history[history.partition_point(|total| total.start < from)..];
         for (scale, open) in self.scales.slow_mut() {
-            let (seconds, remembered) = (scale.seconds, scale.remembered_steps());
+            let seconds = scale.seconds;
+            let remembered = ByTarget::from_fn(|target| scale.remembered_steps(target));
+            let longest = remembered[Target::Cpu];
             let age = |at: Timestamp| (end.seconds_since(at) / f64::from(seconds)) as i64 - 1;
-            let kept = history.iter().filter(|t| age(t.end()) < remembered.into());
-            for piece in kept.flat_map(|total| pieces(total, seconds, remembered)) {
-                for step in open.add(&piece, seconds) {
+            let useful = |total: &Total| {
+                let is_kept = |target| age(total.end()) < remembered[target].into();
+                let values = ByTarget::from_fn(|t| total.values[t].filter(|_| is_kept(t)));
+                is_kept(Target::Cpu).then_some(Total { values, ..*total })
+            };
+            for total in history.iter().filter_map(useful) {
+                for step in
+                    pieces(&total, seconds, longest).flat_map(|piece| open.add(&piece, seconds))
+                {
                     let attention = attention(age(step.start), seconds);
                     scale.observe(&step, &self.zone, attention);
                 }

@@ -15,6 +15,9 @@ pub enum Member {
     Cgp,
 }
 
+/// How many usual steps a network's vote may lie beyond all the online members'.
+const PLAUSIBLE_UNITS: f32 = 20.0;
+
 pub const MEMBERS: usize = Member::ALL.len();
 
 impl Member {
@@ -71,6 +74,9 @@ impl Member {
 #[derive(Clone, Copy)]
 pub struct MemberForecasts {
     pub(super) votes: [Option<[f32; 3]>; MEMBERS],
+    /// A network's vote counts as no further out than this. It may have been trained on a glitch,
+    /// and no weight is small enough for a vote in the billions.
+    pub(super) plausible: (f32, f32),
     pub(super) last: f32,
     pub(super) repeats: bool,
     /// How much worse than the last value the nearest forecast has just done.
@@ -102,8 +108,18 @@ impl MemberForecasts {
             let finite = vote.iter().all(|value| value.is_finite());
             finite.then(|| vote.map(|value| value.clamp(0.0, ceiling)))
         };
+        let votes = Member::ALL.map(|member| vote(member).and_then(sound));
+        let own = Member::ALL
+            .into_iter()
+            .filter(|member| member.network().is_none());
+        let own = own.filter_map(|member| votes[member as usize]).flatten();
+        let margin = PLAUSIBLE_UNITS * online.unit;
         Self {
-            votes: Member::ALL.map(|member| vote(member).and_then(sound)),
+            votes,
+            plausible: (
+                own.clone().fold(f32::MAX, f32::min) - margin,
+                own.fold(0.0, f32::max) + margin,
+            ),
             last: online.last.min(ceiling),
             repeats: online.repeats,
             regret,

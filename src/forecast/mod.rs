@@ -73,8 +73,9 @@ struct LearnedV1 {
 
 impl From<LearnedV1> for Learned {
     fn from(old: LearnedV1) -> Self {
+        let scales = [(old.windows, None)].into_iter().chain(old.rollups);
         Self {
-            scales: TimeScales::of([(old.windows, None)].into_iter().chain(old.rollups)),
+            scales: TimeScales::of(scales.map(|(scale, open)| (scale.upgraded(), open))),
             costs: old.costs,
             unexplained_cpu: old.unexplained_cpu,
         }

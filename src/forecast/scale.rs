@@ -59,9 +59,9 @@ impl TimeScale {
         (self.seconds, &self.horizons, self.effort)
     }
 
-    /// The length of the longest history.
-    pub fn remembered_steps(&self) -> u32 {
-        self.effort.budget(Target::Cpu, self.seconds).history as u32
+    /// The length of a target's history. None is longer than CPU's.
+    pub fn remembered_steps(&self, target: Target) -> u32 {
+        self.effort.budget(target, self.seconds).history as u32
     }
 
     pub fn welcome_model(&mut self) {
@@ -105,15 +105,10 @@ impl TimeScale {
             let Some(track) = &mut self.tracks[target] else {
                 continue;
             };
-            let other = if target == Target::Requests {
-                Target::Cpu
-            } else {
-                Target::Requests
-            };
             let seen = Observation {
                 reading: readings[target],
                 drivers: [
-                    readings[other].map(|other| other.value),
+                    readings[driver(target)].map(|driver| driver.value),
                     cost.and_then(bounded),
                 ],
                 ceiling: match target {
@@ -123,6 +118,14 @@ impl TimeScale {
                 },
             };
             track.observe(seen, is_searched);
+        }
+        for target in Target::ALL {
+            let is_odd = self.tracks[driver(target)]
+                .as_ref()
+                .is_some_and(Track::is_odd);
+            if let Some(track) = self.tracks[target].as_mut().filter(|_| is_odd) {
+                track.online.past.smoothers.forget_drivers();
+            }
         }
     }
 
@@ -148,6 +151,14 @@ impl TimeScale {
             }
         }
         (self.latest, self.known, self.blank_steps) = (None, 0, 0);
+    }
+
+    /// Completes a scale that version 1 saved.
+    pub fn upgraded(mut self) -> Self {
+        let seconds = self.seconds;
+        self.tracks_mut()
+            .for_each(|track| track.online.past.watch_for_odd_events(seconds));
+        self
     }
 
     /// A target's horizons that have a forecast now, nearest first.
@@ -183,9 +194,17 @@ impl TimeScale {
             }
         }
         let moved = (start.offset_in(zone) - latest.offset_in(zone)) / i64::from(self.seconds);
-        if moved != 0 && self.remembered_steps() > 86_400 / self.seconds {
+        if moved != 0 && self.remembered_steps(Target::Cpu) > 86_400 / self.seconds {
             self.tracks_mut()
                 .for_each(|track| track.online.past.move_clock(moved));
         }
+    }
+}
+
+/// The other target that helps to forecast this one.
+fn driver(target: Target) -> Target {
+    match target {
+        Target::Requests => Target::Cpu,
+        _ => Target::Requests,
     }
 }

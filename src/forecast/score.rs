@@ -7,6 +7,8 @@ use crate::types::{Quantiles, Score, Target};
 
 /// Scores are means over about this many outcomes.
 pub const MEMORY_STEPS: f32 = 600.0;
+/// An odd event's error counts as at most this many usual ones, or a glitch would be the score for days.
+const MOST_ERRORS: f32 = 10.0;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RunningScore {
@@ -17,12 +19,22 @@ pub struct RunningScore {
 }
 
 impl RunningScore {
-    pub fn add(&mut self, forecast: Quantiles, last: f32, actual: f32) {
+    /// `is_odd` if the forecast was made in an odd event, or its outcome lies in one.
+    pub fn add(&mut self, forecast: Quantiles, last: f32, actual: f32, is_odd: bool) {
         self.outcomes = self.outcomes.saturating_add(1);
         let rate = ewma_rate(self.outcomes, MEMORY_STEPS.recip());
         let inside = (forecast.p10..=forecast.p90).contains(&actual.into());
-        ewma_update(&mut self.error, (forecast.p50 as f32 - actual).abs(), rate);
-        ewma_update(&mut self.last_value_error, (last - actual).abs(), rate);
+        let errors = [forecast.p50 as f32, last].map(|said| (said - actual).abs());
+        // Both shrink alike, which keeps their ratio fair.
+        let most = MOST_ERRORS * self.error.max(self.last_value_error);
+        let worst = errors[0].max(errors[1]);
+        let shrink = if is_odd && most > 0.0 && worst > most {
+            most / worst
+        } else {
+            1.0
+        };
+        ewma_update(&mut self.error, shrink * errors[0], rate);
+        ewma_update(&mut self.last_value_error, shrink * errors[1], rate);
         ewma_update(&mut self.coverage, inside.into(), rate);
     }
 

@@ -8,10 +8,11 @@ use super::pending::Pending;
 use super::score::RunningScore;
 use crate::forecast::online::{MemoryBudget, OnlineForecasters, PendingExample, Reading};
 use crate::model::Network;
-use crate::model::past::{DRIVERS, LARGEST, PATIENCE_STEPS, Past};
+use crate::model::past::{DRIVERS, LARGEST, PATIENCE_STEPS, Past, Revision};
 use crate::stats::fast::flushed;
 use crate::types::Quantiles;
 
+/// Regret fades by this factor a step, so it tells of the last three or so.
 const REGRET_KEPT: f32 = 0.7;
 
 /// What a step tells about a target.
@@ -43,7 +44,7 @@ pub struct Lane {
     #[serde(skip)]
     pub lstm_tally: RunningScore,
     #[serde(skip)]
-    pending: Pending<(Combined, PendingExample)>,
+    pending: Pending<(Combined, Option<PendingExample>)>,
     #[serde(skip)]
     pub latest: Option<Combined>,
 }
@@ -99,29 +100,53 @@ impl Track {
     /// analogues and periods do not see it.
     pub fn observe(&mut self, seen: Observation, is_searched: bool) {
         self.ceiling = seen.ceiling.unwrap_or(self.ceiling);
-        match seen.reading {
-            Some(reading) => {
-                self.step = self.step.saturating_add(1);
-                self.missing_steps = 0;
-                self.online
-                    .past
-                    .observe(reading.value, reading.peak, seen.drivers);
-                if is_searched {
-                    self.online.past.search();
-                }
-            }
-            None => self.skip(1),
+        let Some(reading) = seen.reading else {
+            return self.skip(1);
+        };
+        self.step = self.step.saturating_add(1);
+        self.missing_steps = 0;
+        let past = &mut self.online.past;
+        let revision = past.observe(reading.value, reading.peak, seen.drivers);
+        if is_searched {
+            past.search();
         }
+        if let Some(Revision { ratio }) = revision {
+            self.rescale(ratio);
+        }
+        let is_odd = self.is_odd();
         let lanes = self.lanes.iter_mut().enumerate();
         self.online.learn(lanes.filter_map(|(at, lane)| {
-            let ((combined, case), outcome) = lane.pending.settle(self.step, seen.reading)?;
-            lane.learn(&combined, outcome);
-            if at == 0 {
+            let ((combined, example), outcome) = lane.pending.settle(self.step, reading)?;
+            lane.score(&combined, outcome, is_odd || example.is_none());
+            if at == 0 && (is_odd || example.is_some()) {
                 self.regret =
                     flushed(REGRET_KEPT * self.regret + combined.regret(outcome.value)).max(0.0);
             }
-            Some((at, case, outcome))
+            let example = example.filter(|_| !is_odd)?;
+            lane.ensemble.learn(&combined, outcome);
+            Some((at, example, outcome))
         }));
+    }
+
+    /// Whether an odd event has just begun. It is followed and scored, but teaches nothing.
+    pub fn is_odd(&self) -> bool {
+        self.online.past.odd_events.is_ongoing()
+    }
+
+    /// Follows a past that has been revised, and scaled by `ratio`.
+    fn rescale(&mut self, ratio: f32) {
+        self.regret = 0.0;
+        if ratio == 1.0 {
+            return;
+        }
+        self.online.rescale(ratio);
+        for lane in &mut self.lanes {
+            lane.ensemble.rescale(ratio);
+            // They were made for another level.
+            lane.pending
+                .iter_mut()
+                .for_each(|(_, example)| *example = None);
+        }
     }
 
     /// Its past and the steps since its last value, unless those are too many to forecast from.
@@ -134,7 +159,8 @@ impl Track {
         if self.past().is_none() {
             return self.lanes.iter_mut().for_each(|lane| lane.latest = None);
         }
-        for (lane, (online, case)) in self
+        let teaches = !self.is_odd();
+        for (lane, (online, example)) in self
             .lanes
             .iter_mut()
             .zip(self.online.forecast(self.ceiling))
@@ -148,21 +174,25 @@ impl Track {
             let combined = lane.ensemble.issue(members);
             lane.latest = Some(combined.clone());
             lane.pending.push(
-                self.step.saturating_add(lane.steps.into()),
-                (combined, case),
+                self.step,
+                lane.steps,
+                (combined, teaches.then_some(example)),
             );
         }
     }
 }
 
 impl Lane {
-    fn learn(&mut self, combined: &Combined, outcome: Reading) {
-        self.ensemble.learn(combined, outcome);
-        self.tally
-            .add(combined.quantiles(), combined.members.last, outcome.value);
+    fn score(&mut self, combined: &Combined, outcome: Reading, is_odd: bool) {
+        self.tally.add(
+            combined.quantiles(),
+            combined.members.last,
+            outcome.value,
+            is_odd,
+        );
         if let Some(vote) = combined.members.vote(Member::Lstm) {
             self.lstm_tally
-                .add(vote, combined.members.last, outcome.value);
+                .add(vote, combined.members.last, outcome.value, is_odd);
         }
     }
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cycles::Cycles;
-use crate::model::past::RecentValues;
+use crate::model::past::{OddEvents, RecentValues, Revision};
 use crate::stats::fast::{SmallSample, TINY};
 
 /// Four weeks, and a day for the level before them.
@@ -38,6 +38,8 @@ const BROAD_MINUTES: usize = 120;
 const SIMILAR_DAYS: usize = 4;
 /// Rankings and medians change slowly and cost more than all else, so they are this far apart.
 const REFRESH_MINUTES: usize = 120;
+/// The days ahead take a new level for lasting after this long.
+const SETTLING_MINUTES: usize = 360;
 const CHOSEN_PRIOR: f32 = 1.0;
 const LEVEL_PRIOR: f32 = 1.0;
 const MEDIAN_PRIOR: f32 = 2.0;
@@ -50,6 +52,7 @@ pub struct DailyPast {
     /// The latest value's step, counted from the epoch.
     pub step: i64,
     pub history: RecentValues,
+    pub odd_events: OddEvents,
     cycles: Cycles,
     /// The medians of the last day and the last week.
     medians: [f32; 2],
@@ -90,21 +93,30 @@ impl DailyPast {
             day,
             step,
             history: RecentValues::new(HISTORY_DAYS * day),
+            odd_events: OddEvents::new(
+                86_400 / day as u32,
+                (SETTLING_MINUTES * day / 1_440).max(2),
+            ),
             cycles: Cycles::new(day),
             medians: [0.0; 2],
         }
     }
 
-    pub fn observe(&mut self, value: f32) {
+    pub fn observe(&mut self, value: f32) -> Option<Revision> {
+        let revision = self.odd_events.screen(&mut self.history, value);
         self.step += 1;
         self.history.push(value);
         let refresh = self.steps_in(REFRESH_MINUTES);
-        if self.history.len() < self.day || self.step.rem_euclid(refresh as i64) == 0 {
+        if revision.is_some()
+            || self.history.len() < self.day
+            || self.step.rem_euclid(refresh as i64) == 0
+        {
             self.medians = [1, 7].map(|days| self.median_of(days * self.day));
             self.cycles.rank(self.history.len());
         }
         self.cycles
             .observe(&self.history, self.weekday(0), self.medians[0]);
+        revision
     }
 
     /// Passes steps whose value is missing. Each repeats the day before, or else the step before.
@@ -112,7 +124,9 @@ impl DailyPast {
         self.step = self.step.saturating_add_unsigned(steps);
         let limit = (HISTORY_DAYS * self.day) as u64;
         // Whole days of a longer gap change nothing.
-        for _ in 0..steps.min(limit + steps % self.day as u64) {
+        let filled = steps.min(limit + steps % self.day as u64);
+        self.odd_events.move_by(filled as isize);
+        for _ in 0..filled {
             let lag = if self.history.len() < self.day {
                 0
             } else {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::experts::{DailyPast, DayExperts, EXPERTS, HISTORY_DAYS, priors};
 use crate::forecast::conformal::{TAIL, adjust};
 use crate::forecast::score::RunningScore;
+use crate::model::past::Revision;
 use crate::stats::fast::{TINY, dot, ewma_rate, ewma_update, softmax};
 use crate::types::Quantiles;
 
@@ -22,15 +23,15 @@ const LEARNED_HOURS: [usize; 6] = [1, 6, 24, 48, 144, 168];
 /// An expert's weight falls as this power of its error: 8% more error halves it.
 const SHARPNESS: f32 = 9.0;
 /// Errors are means over this many days, quick and slow, and the quick one has this share.
-const QUICK_DAYS: f32 = 1.0;
+const QUICK_DAYS: f32 = 2.0;
 const SLOW_DAYS: f32 = 25.0;
 const QUICK_SHARE: f32 = 0.35;
 /// A horizon's own errors count half once they span this many days and this many horizons.
-const TRIAL_DAYS: f32 = 1.5;
+const TRIAL_DAYS: f32 = 2.5;
 const TRIAL_HORIZONS: f32 = 2.0;
 /// Within a day, a horizon keeps this much of a nearer one's ranking: that the last value is good
-/// for an hour says little of tomorrow.
-const INHERITED: f32 = 0.5;
+/// for an hour says less of tomorrow.
+const INHERITED: f32 = 0.75;
 /// An outcome counts as at most this many usual errors, and an expert's error as thrice that.
 const MOST_ERRORS: f32 = 8.0;
 /// An expert this many mean distances from the median pulls at it half as hard as one beside it.
@@ -45,8 +46,8 @@ const SCALE_SPREAD: f32 = 0.1;
 /// The usual error is a mean over this many days.
 const ERROR_DAYS: f32 = 4.0;
 /// How many scales an interval reaches below and above at first. Demand is skewed upwards.
-const FIRST_BELOW: f32 = 0.6;
-const FIRST_ABOVE: f32 = 1.4;
+const FIRST_BELOW: f32 = 0.9;
+const FIRST_ABOVE: f32 = 1.1;
 /// A day of nothing but misses widens a side by about e to this power. Misses come in long runs,
 /// so a faster rate would only chase them.
 const WIDENING_PER_DAY: f32 = 0.7;
@@ -66,7 +67,7 @@ pub struct DayLane {
     /// It forecasts from one step in this many. Neighbours teach nearly the same, at the same cost.
     stride: usize,
     outcomes: u32,
-    /// Each expert's mean error, over a day or so and over some weeks.
+    /// Each expert's mean error, over a few days and over some weeks.
     errors: [[f32; EXPERTS]; 2],
     skill: Skill,
     pub score: RunningScore,
@@ -93,6 +94,8 @@ struct DayExample {
     last: f32,
     quantiles: Quantiles,
     scale: f32,
+    /// False if it was made during an odd event, or for another level.
+    teaches: bool,
 }
 
 impl DayTrack {
@@ -129,12 +132,24 @@ impl DayTrack {
         };
         self.known = self.known_at(step) + 1;
         self.past.skip(skipped);
-        self.past.observe(value);
+        if let Some(Revision { ratio }) = self
+            .past
+            .observe(value)
+            .filter(|revision| revision.ratio != 1.0)
+        {
+            self.lanes.iter_mut().for_each(|lane| lane.rescale(ratio));
+        }
+        let is_odd = self.past.odd_events.is_ongoing();
         for at in 0..self.lanes.len() {
             let lane = &mut self.lanes[at];
             while let Some(example) = lane.pending.pop_front_if(|example| example.due <= step) {
                 if example.due == step {
-                    lane.learn(&example, value, self.past.day);
+                    let is_odd = is_odd || !example.teaches;
+                    lane.score
+                        .add(example.quantiles, example.last, value, is_odd);
+                    if !is_odd {
+                        lane.learn(&example, value, self.past.day);
+                    }
                 }
             }
             // With under a day of history, most experts have nothing to say.
@@ -175,6 +190,7 @@ impl DayTrack {
                 p90: (median + above).into(),
             },
             scale,
+            teaches: !self.past.odd_events.is_ongoing(),
         }
     }
 
@@ -265,9 +281,21 @@ impl DayLane {
         }
     }
 
+    /// Follows a series whose level has changed by `ratio`.
+    fn rescale(&mut self, ratio: f32) {
+        let sizes = [&mut self.skill.error, &mut self.skill.level];
+        self.errors
+            .as_flattened_mut()
+            .iter_mut()
+            .chain(sizes)
+            .for_each(|size| *size *= ratio);
+        self.pending
+            .iter_mut()
+            .for_each(|example| example.teaches = false);
+    }
+
     fn learn(&mut self, example: &DayExample, actual: f32, day: usize) {
         self.outcomes = self.outcomes.saturating_add(1);
-        self.score.add(example.quantiles, example.last, actual);
         let (outcomes, per_day) = (self.outcomes, day as f32 / self.stride as f32);
         let rate = |days: f32| ewma_rate(outcomes, (days * per_day).max(4.0).recip());
         let (skill, median) = (&mut self.skill, example.quantiles.p50 as f32);

@@ -1,14 +1,19 @@
-//! Simple guesses at a future value, and the circumstances that tell which to believe.
+//! The experts, which are simple forecasts of a future value, and the context that tells which to
+//! believe.
 
 use crate::model::past::{Past, Precedents, seasonal_profile};
-use crate::stats::fast::{TINY, rough_log2, squash};
+use crate::stats::fast::{SmallSample, TINY, rough_log2, squash};
 
-pub const GUESSES: usize = 32;
+/// How many experts there are, earlier values for the regression, and signals for the gate.
+pub const EXPERTS: usize = 32;
 pub const LAGS: usize = 12;
-pub const SIGNS: usize = 28;
+pub const SIGNALS: usize = 28;
 
-/// No guess is taken as further than this many units from the last value.
+/// No expert is taken as further than this many units from the last value.
 const FARTHEST: f32 = 1e4;
+/// How many earlier cycles are read of each period of the clock, shortest first, and of a found one.
+const CLOCK_CYCLES: [usize; 3] = [28, 14, 3];
+const FOUND_CYCLES: usize = 12;
 
 /// The present moment, with the work that all horizons share done once.
 pub struct FeatureCache<'a> {
@@ -17,6 +22,8 @@ pub struct FeatureCache<'a> {
     medians: [f32; 3],
     highest: f32,
     clock: [Precedents<'a>; 3],
+    /// The last three of the clock's middle period, which follow a shape that drifts.
+    last_cycles: Precedents<'a>,
     detected: Precedents<'a>,
     states: Precedents<'a>,
     patterns: Precedents<'a>,
@@ -24,7 +31,7 @@ pub struct FeatureCache<'a> {
 
 /// What the past suggests for one horizon. Values are in units from the last value.
 pub struct Features {
-    pub guesses: [f32; GUESSES],
+    pub experts: [f32; EXPERTS],
     /// The values before the last, latest first.
     pub lags: [f32; LAGS],
     /// How far each driver has just jumped from its level.
@@ -32,7 +39,7 @@ pub struct Features {
     /// The quantiles of the changes that followed states like the present one.
     pub analogues: Option<[f32; 3]>,
     /// Spreads, volatility, level and time of day, each within ±4.
-    pub signs: [f32; SIGNS],
+    pub signals: [f32; SIGNALS],
 }
 
 impl<'a> FeatureCache<'a> {
@@ -44,8 +51,9 @@ impl<'a> FeatureCache<'a> {
             ceiling,
             medians: past.medians(),
             highest: history.highest(0, 100),
-            clock: [(0, 28), (1, 14), (2, 3)].map(|(at, cycles)| cyclic(periods.clock[at], cycles)),
-            detected: cyclic(periods.short, 12),
+            clock: std::array::from_fn(|at| cyclic(periods.clock[at], CLOCK_CYCLES[at])),
+            last_cycles: cyclic(periods.clock[1], 3),
+            detected: cyclic(periods.short, FOUND_CYCLES),
             states: Precedents::at(history, past.states.lags()),
             patterns: Precedents::at(history, past.patterns.lags()),
         }
@@ -83,52 +91,71 @@ impl<'a> FeatureCache<'a> {
             });
         let sizes = spreads.chain(lags.into_iter().take(6)).chain(jumps);
         let medians = quantiles.map(|quantiles| quantiles.map_or(0.0, |[_, median, _]| median));
-        let guesses = self.levels(horizon).chain(self.sequels(horizon));
+        let experts = self.levels(horizon).chain(self.seasonal(horizon));
         Features {
-            guesses: fill(guesses.map(|guess| self.in_units(guess)).chain(medians)),
+            experts: fill(experts.map(|expert| self.in_units(expert)).chain(medians)),
             lags,
             jumps,
             analogues: quantiles[2],
-            signs: fill(sizes.map(squash).chain(self.circumstances(horizon))),
+            signals: fill(sizes.map(squash).chain(self.context(horizon))),
         }
     }
 
-    /// Guesses that the series stays at some level, its own or one that its drivers imply.
+    /// Experts for whom the series stays at some level, its own or one that its drivers imply.
     fn levels(&self, horizon: usize) -> impl Iterator<Item = f32> {
         let smoothers = &self.past.smoothers;
         // The level lags a trend by three steps, and a trend seldom lasts.
         let trending = smoothers.levels[1] + smoothers.trend * (3 + horizon.min(8)) as f32;
-        let undriven = [self.past.history.ago(1), smoothers.levels[0]];
-        let driven = smoothers.drivers().into_iter();
-        let driven = driven.flat_map(move |levels| levels.map_or(undriven, |[_, a, b]| [a, b]));
+        let driven = smoothers.drivers().into_iter().enumerate();
+        let driven = driven.flat_map(move |(at, levels)| {
+            levels.map_or_else(
+                || self.stand_ins(at, horizon),
+                |[_, quick, slower]| [quick, slower],
+            )
+        });
         let own = [smoothers.last, trending]
             .into_iter()
             .chain(smoothers.levels);
         own.chain(self.medians).chain(driven)
     }
 
-    /// Guesses that the past repeats. Where it is too short, a level stands in.
-    fn sequels(&self, horizon: usize) -> impl Iterator<Item = f32> {
+    /// The experts that take the places of a driver that the series does not have.
+    fn stand_ins(&self, driver: usize, horizon: usize) -> [f32; 2] {
+        let experts = match driver {
+            0 => {
+                let recent = SmallSample::of(self.past.history.stretch(0, 15).iter().copied());
+                let floor = recent.map(|recent| recent.quantile(0.25));
+                [floor, self.last_cycles.seasonal_offset(horizon)]
+            }
+            _ => [
+                self.last_cycles.seasonal_value(horizon),
+                self.clock[1].seasonal_midmean(horizon),
+            ],
+        };
+        experts.map(|expert| expert.unwrap_or(self.past.smoothers.last))
+    }
+
+    /// Experts for whom the past repeats. Where it is too short, a level stands in.
+    fn seasonal(&self, horizon: usize) -> impl Iterator<Item = f32> {
         let Past {
             history,
             smoothers,
             periods,
             ..
         } = self.past;
-        let departures = [
+        let offsets = [
             &self.clock[0],
             &self.clock[1],
             &self.detected,
             &self.patterns,
         ];
-        let departures = departures.map(|source| {
+        let offsets = offsets.map(|source| {
             source
                 .seasonal_offset(horizon)
                 .unwrap_or(smoothers.levels[1])
         });
-        let sequels = [&self.clock[1], &self.detected, &self.states, &self.patterns];
-        let sequels =
-            sequels.map(|source| source.seasonal_value(horizon).unwrap_or(self.medians[1]));
+        let values = [&self.clock[1], &self.detected, &self.states, &self.patterns];
+        let values = values.map(|source| source.seasonal_value(horizon).unwrap_or(self.medians[1]));
         let longest = self.clock[2].changes(horizon);
         let longest = longest.map_or(smoothers.last, |changes| changes.median());
         let levels = [
@@ -136,19 +163,20 @@ impl<'a> FeatureCache<'a> {
             smoothers.levels[0],
             smoothers.levels[1],
         ];
-        let courses = [periods.long, periods.clock[1]]
+        let profiles = [periods.long, periods.clock[1]]
             .map(|period| seasonal_profile(history, period, horizon));
-        let courses = courses
+        let profiles = profiles
             .into_iter()
-            .flat_map(move |course| course.unwrap_or(levels));
-        departures
+            .flat_map(move |profile| profile.unwrap_or(levels));
+        offsets
             .into_iter()
-            .chain(sequels)
+            .chain(values)
             .chain([longest])
-            .chain(courses)
+            .chain(profiles)
     }
 
-    fn circumstances(&self, horizon: usize) -> impl Iterator<Item = f32> {
+    /// Level, volatility, horizon and the time of the clock, scaled to about ±2.
+    fn context(&self, horizon: usize) -> impl Iterator<Item = f32> {
         let Past {
             smoothers,
             periods,
@@ -166,18 +194,19 @@ impl<'a> FeatureCache<'a> {
             log(horizon as f32 / 4.0),
             f32::from(horizon == 1),
         ];
-        let hand = move |period: usize| {
-            let phase = (step.wrapping_add(horizon as u64) % period as u64) as f32 / period as f32;
-            let (sine, cosine) = (phase * std::f32::consts::TAU).sin_cos();
+        let phase = move |period: usize| {
+            let turns = (step.wrapping_add(horizon as u64) % period as u64) as f32 / period as f32;
+            let (sine, cosine) = (turns * std::f32::consts::TAU).sin_cos();
             [0.7 * sine, 0.7 * cosine]
         };
-        let hands = periods.clock[..2].iter();
+        let phases = periods.clock[..2].iter();
         state
             .into_iter()
-            .chain(hands.flat_map(move |period| period.map_or([0.0; 2], hand)))
+            .chain(phases.flat_map(move |period| period.map_or([0.0; 2], phase)))
     }
 }
 
+/// How many usual steps a value lies from `base`.
 pub fn in_units(value: f32, base: f32, unit: f32) -> f32 {
     let units = (value - base) / (unit + TINY);
     // Slighter differences are rounding, and their products would be subnormal.

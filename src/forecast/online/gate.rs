@@ -1,46 +1,69 @@
-//! A small network that learns, as it runs, which guesses to believe in which circumstances.
+//! A mixture-of-experts gating network, trained online by RMSProp with a replay buffer.
 //!
-//! Its median is a weighted mean of the guesses, so it stays sensible in a situation that it has
-//! never met. It also says how wide the interval is, and how high the peak.
+//! It learns which experts to believe in which context. Its median is a weighted mean of theirs, so
+//! it stays sensible in a context that it has never met. It also says how wide the interval is, and
+//! how high the peak. Forecasts come from a Polyak average of its weights.
 
 use serde::{Deserialize, Serialize};
 
-use super::features::GUESSES;
+use super::features::EXPERTS;
+use crate::forecast::conformal::TAIL;
 use crate::nn::kernels::{Left, add_product};
 use crate::stats::fast::{dot, ewma_rate, ewma_update, flushed, softmax, squash};
 
 pub const CONTEXT: usize = 32;
-const INPUTS: usize = 2 * GUESSES + CONTEXT;
+const INPUTS: usize = 2 * EXPERTS + CONTEXT;
 const HIDDEN: usize = 32;
-/// A score for each guess, then a shift, two widths and a peak, padded to whole registers.
-const OUTPUTS: usize = GUESSES + 16;
+/// A score for each expert, then a shift, two widths and a peak, padded to whole registers.
+const OUTPUTS: usize = EXPERTS + 16;
 const FIRST_LAYER: usize = INPUTS * HIDDEN;
 const WEIGHTS: usize = FIRST_LAYER + HIDDEN * OUTPUTS;
 
-/// How many remembered cases are learned again beside each step's new ones.
+/// How many examples from the replay buffer are learned again beside each step's new ones.
 const REPLAYED: usize = 16;
+/// The median may leave the experts' mean, by this much for each unit of an output: slowly, so that
+/// choosing among the experts is learned first.
 const SHIFT: f32 = 0.3;
-/// The most that one case's slopes on the scores may add up to.
+/// The most that one example's gradients on the scores may add up to.
 const STEEPEST: f32 = 10.0;
 /// The share of peaks that may pass the network's. Rarer ones are too few to learn from, so the
 /// ensemble stretches this peak to the published one.
 const PEAK_MISSES: f32 = 0.03;
+/// An expert's score starts at this many times its handicap, below the best one's.
+const PRIOR_SLOPE: f32 = 2.7;
+/// The absolute error is rounded off within this many units of zero, like a Huber loss.
+const HUBER_UNITS: f32 = 0.05;
+/// The learning rate rises to this over the first updates, as the squared gradients are not known
+/// yet. It then falls as one over the root of the age, but never so far that learning stops.
+const LEARNING_RATE: f32 = 0.004;
+const WARM_UP_UPDATES: f32 = 50.0;
+const ANNEALING_UPDATES: f32 = 2_000.0;
+const OLDEST_UPDATES: u32 = 20_000;
+/// While examples are few, a weight decay that is stronger by 1 keeps the network from learning
+/// them by heart. That fades over this many updates.
+const WEIGHT_DECAY: f32 = 0.1;
+const YOUNG_UPDATES: f32 = 1_000.0;
+/// The EWMA rates of the squared gradients, and of the weights that forecast.
+const SQUARING_RATE: f32 = 0.005;
+const AVERAGING_RATE: f32 = 0.005;
+/// Added to a gradient's usual size, so that an input that is seldom used takes no wild step.
+const EPSILON: f32 = 0.01;
 /// Small inputs are kept in a byte each, with this many steps to 1.
 const BYTE_STEPS: f32 = 31.0;
 
 /// The network's inputs, packed so that thousands can be remembered.
 #[derive(Clone)]
 pub struct GateInputs {
-    /// The upper half of each guess's bits.
-    guesses: [u16; GUESSES],
-    handicaps: [i8; GUESSES],
+    /// The upper half of each expert's bits.
+    experts: [u16; EXPERTS],
+    handicaps: [i8; EXPERTS],
     context: [i8; CONTEXT],
 }
 
-/// A situation and what came of it, in its units.
+/// The inputs of a forecast and what came of it, in its units.
 #[derive(Clone)]
 pub struct GateExample {
-    pub situation: GateInputs,
+    pub inputs: GateInputs,
     pub actual: f32,
     pub peak: f32,
     pub importance: f32,
@@ -51,15 +74,15 @@ pub struct GateOutput {
     pub quantiles: [f32; 3],
     /// Above the median.
     pub headroom: f32,
-    trust: [f32; GUESSES],
+    mixture: [f32; EXPERTS],
     mean: f32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GatingNetwork {
     weights: Vec<f32>,
-    /// A running average of the weights, which is steadier and makes the forecasts.
-    settled: Vec<f32>,
+    /// An EWMA of the weights, which is steadier and makes the forecasts.
+    averaged: Vec<f32>,
     squared_gradients: Vec<f32>,
     updates: u32,
     seed: u64,
@@ -69,33 +92,33 @@ pub struct GatingNetwork {
     replay_buffer: Vec<GateExample>,
 }
 
-/// The score that a guess starts with, from how far its recent error is behind the best one's.
+/// The score that an expert starts with, from how far its recent error is behind the best one's.
 pub fn prior_score(handicap: f32) -> f32 {
-    -2.7 * handicap
+    -PRIOR_SLOPE * handicap
 }
 
 impl GateInputs {
     /// Handicaps and context are within ±4.
     pub fn new(
-        guesses: &[f32; GUESSES],
-        handicaps: &[f32; GUESSES],
+        experts: &[f32; EXPERTS],
+        handicaps: &[f32; EXPERTS],
         context: &[f32; CONTEXT],
     ) -> Self {
         let byte = |value: f32| (value * BYTE_STEPS + 0.5f32.copysign(value)) as i8;
         Self {
-            guesses: guesses.map(|guess| ((guess.to_bits() + 0x8000) >> 16) as u16),
+            experts: experts.map(|expert| ((expert.to_bits() + 0x8000) >> 16) as u16),
             handicaps: handicaps.map(byte),
             context: context.map(byte),
         }
     }
 
-    fn guesses(&self) -> [f32; GUESSES] {
-        self.guesses
+    fn experts(&self) -> [f32; EXPERTS] {
+        self.experts
             .map(|bits| f32::from_bits(u32::from(bits) << 16))
     }
 
     fn write_inputs(&self, inputs: &mut Vec<f32>) {
-        inputs.extend(self.guesses().iter().map(|&guess| squash(guess)));
+        inputs.extend(self.experts().iter().map(|&expert| squash(expert)));
         for bytes in [&self.handicaps, &self.context] {
             inputs.extend(
                 bytes
@@ -107,38 +130,42 @@ impl GateInputs {
 
     fn output(&self, outputs: &[f32; OUTPUTS]) -> GateOutput {
         let prior = |at: usize| prior_score(f32::from(self.handicaps[at]) * BYTE_STEPS.recip());
-        let trust = softmax(std::array::from_fn(|at| outputs[at] + prior(at)));
-        let mean = dot(&trust, &self.guesses());
-        let median = mean + SHIFT * outputs[GUESSES];
+        let mixture = softmax(std::array::from_fn(|at| outputs[at] + prior(at)));
+        let mean = dot(&mixture, &self.experts());
+        let median = mean + SHIFT * outputs[EXPERTS];
         let width = |output: f32| output.clamp(-8.0, 8.0).exp();
-        let (below, above) = (width(outputs[GUESSES + 1]), width(outputs[GUESSES + 2]));
+        let (below, above) = (width(outputs[EXPERTS + 1]), width(outputs[EXPERTS + 2]));
         GateOutput {
             quantiles: [median - below, median, median + above],
-            headroom: width(outputs[GUESSES + 3] + 1.0),
-            trust,
+            headroom: width(outputs[EXPERTS + 3] + 1.0),
+            mixture,
             mean,
         }
     }
 }
 
 impl GateExample {
-    /// The slopes of the pinball losses at the outputs, softened so that no one case is decisive.
-    fn slopes(&self, outputs: &[f32; OUTPUTS]) -> [f32; OUTPUTS] {
+    /// The gradients of the pinball losses at the outputs, softened so that no one example is decisive.
+    fn gradients(&self, outputs: &[f32; OUTPUTS]) -> [f32; OUTPUTS] {
         let GateOutput {
             quantiles,
             headroom,
-            trust,
+            mixture,
             mean,
-        } = self.situation.output(outputs);
+        } = self.inputs.output(outputs);
         let [low, median, high] = quantiles;
-        let push = self.importance * ((median - self.actual) * 20.0).clamp(-1.0, 1.0);
-        let mut slopes = [0.0; OUTPUTS];
-        for ((slope, trust), guess) in slopes.iter_mut().zip(trust).zip(self.situation.guesses()) {
-            *slope = flushed(push * trust * (guess - mean));
+        let at_median = self.importance * ((median - self.actual) / HUBER_UNITS).clamp(-1.0, 1.0);
+        let mut gradients = [0.0; OUTPUTS];
+        for ((gradient, weight), expert) in
+            gradients.iter_mut().zip(mixture).zip(self.inputs.experts())
+        {
+            *gradient = flushed(at_median * weight * (expert - mean));
         }
-        let size: f32 = slopes.iter().map(|slope| slope.abs()).sum();
+        let size: f32 = gradients.iter().map(|gradient| gradient.abs()).sum();
         let shrink = STEEPEST / size.max(STEEPEST);
-        slopes.iter_mut().for_each(|slope| *slope *= shrink);
+        gradients
+            .iter_mut()
+            .for_each(|gradient| *gradient *= shrink);
 
         let widen = |width: f32, allowed: f32, missed: bool| {
             // A width at its limit must not be pushed further, or the weights would run away.
@@ -148,11 +175,11 @@ impl GateExample {
                 * width.min(10.0).sqrt()
                 * (allowed - f32::from(missed))
         };
-        slopes[GUESSES] = push * SHIFT;
-        slopes[GUESSES + 1] = widen(median - low, 0.1, self.actual < low);
-        slopes[GUESSES + 2] = widen(high - median, 0.1, self.actual > high);
-        slopes[GUESSES + 3] = widen(headroom, PEAK_MISSES, self.peak > median + headroom);
-        slopes
+        gradients[EXPERTS] = at_median * SHIFT;
+        gradients[EXPERTS + 1] = widen(median - low, TAIL, self.actual < low);
+        gradients[EXPERTS + 2] = widen(high - median, TAIL, self.actual > high);
+        gradients[EXPERTS + 3] = widen(headroom, PEAK_MISSES, self.peak > median + headroom);
+        gradients
     }
 }
 
@@ -163,7 +190,7 @@ impl GatingNetwork {
         let mut weights = vec![0.0; WEIGHTS];
         weights[..FIRST_LAYER].fill_with(|| 0.4 * (rng.f32() - 0.5));
         Self {
-            settled: weights.clone(),
+            averaged: weights.clone(),
             weights,
             squared_gradients: vec![0.0; WEIGHTS],
             updates: 0,
@@ -173,11 +200,11 @@ impl GatingNetwork {
         }
     }
 
-    pub fn predict(&self, situation: &GateInputs) -> GateOutput {
+    pub fn predict(&self, packed: &GateInputs) -> GateOutput {
         let mut inputs = Vec::with_capacity(INPUTS);
-        situation.write_inputs(&mut inputs);
-        let (_, outputs) = forward(&self.settled, &inputs);
-        situation.output(&outputs.as_chunks().0[0])
+        packed.write_inputs(&mut inputs);
+        let (_, outputs) = forward(&self.averaged, &inputs);
+        packed.output(&outputs.as_chunks().0[0])
     }
 
     /// One step of descent on the new examples and some remembered ones.
@@ -194,7 +221,7 @@ impl GatingNetwork {
         for example in fresh {
             if self.replay_buffer.len() < self.replay_limit {
                 self.replay_buffer.push(example);
-            } else if rng.bool() {
+            } else {
                 self.replay_buffer[rng.usize(..self.replay_limit)] = example;
             }
         }
@@ -205,32 +232,33 @@ impl GatingNetwork {
         let mut inputs = Vec::with_capacity(batch.len() * INPUTS);
         batch
             .iter()
-            .for_each(|example| example.situation.write_inputs(&mut inputs));
-        let (hidden, mut slopes) = forward(&self.weights, &inputs);
-        for (outputs, example) in slopes.as_chunks_mut().0.iter_mut().zip(batch) {
-            *outputs = example.slopes(outputs);
+            .for_each(|example| example.inputs.write_inputs(&mut inputs));
+        let (hidden, mut gradients) = forward(&self.weights, &inputs);
+        for (outputs, example) in gradients.as_chunks_mut().0.iter_mut().zip(batch) {
+            *outputs = example.gradients(outputs);
         }
-        backward(&self.weights, &inputs, &hidden, &slopes)
+        backward(&self.weights, &inputs, &hidden, &gradients)
     }
 
-    /// RMSProp with weight decay. The rate falls with age, but never so far that learning stops.
+    /// RMSProp with weight decay.
     fn descend(&mut self, gradient: &[f32]) {
         self.updates = self.updates.saturating_add(1);
-        let age = self.updates.min(20_000) as f32;
-        let rate = 0.004 * (age / 50.0).min(1.0) / (1.0 + age / 2_000.0).sqrt();
-        // While cases are few, strong decay keeps the network from learning them by heart.
-        let decay = 0.1 + (-age / 1_000.0).exp();
-        let (squaring, settling) = (
-            ewma_rate(self.updates, 0.005),
-            ewma_rate(self.updates / 5, 0.005),
+        let age = self.updates.min(OLDEST_UPDATES) as f32;
+        let rate = LEARNING_RATE * (age / WARM_UP_UPDATES).min(1.0)
+            / (1.0 + age / ANNEALING_UPDATES).sqrt();
+        let decay = WEIGHT_DECAY + (-age / YOUNG_UPDATES).exp();
+        let (squaring, averaging) = (
+            ewma_rate(self.updates, SQUARING_RATE),
+            ewma_rate(self.updates / 5, AVERAGING_RATE),
         );
-        let weights = self.weights.iter_mut().zip(&mut self.settled);
-        for ((weight, settled), (square, slope)) in
+        let weights = self.weights.iter_mut().zip(&mut self.averaged);
+        for ((weight, averaged), (square, gradient)) in
             weights.zip(self.squared_gradients.iter_mut().zip(gradient))
         {
-            ewma_update(square, slope * slope + 1e-8, squaring);
-            *weight = flushed(*weight - rate * (decay * *weight + slope / (square.sqrt() + 0.01)));
-            ewma_update(settled, *weight, settling);
+            ewma_update(square, gradient * gradient + 1e-8, squaring);
+            *weight =
+                flushed(*weight - rate * (decay * *weight + gradient / (square.sqrt() + EPSILON)));
+            ewma_update(averaged, *weight, averaging);
         }
     }
 }
@@ -251,19 +279,24 @@ fn forward(weights: &[f32], inputs: &[f32]) -> (Vec<f32>, Vec<f32>) {
     (hidden, outputs)
 }
 
-fn backward(weights: &[f32], inputs: &[f32], hidden: &[f32], slopes: &[f32]) -> Vec<f32> {
+fn backward(weights: &[f32], inputs: &[f32], hidden: &[f32], gradients: &[f32]) -> Vec<f32> {
     let mut gradient = vec![0.0; WEIGHTS];
     let (first, second) = gradient.split_at_mut(FIRST_LAYER);
-    add_product(second, Left::Transposed(hidden), slopes, OUTPUTS);
+    add_product(second, Left::Transposed(hidden), gradients, OUTPUTS);
 
     let turned: [f32; OUTPUTS * HIDDEN] =
         std::array::from_fn(|at| weights[FIRST_LAYER + at % HIDDEN * OUTPUTS + at / HIDDEN]);
-    let mut hidden_slopes = vec![0.0; hidden.len()];
-    add_product(&mut hidden_slopes, Left::Plain(slopes), &turned, HIDDEN);
-    for (at, (slope, &unit)) in hidden_slopes.iter_mut().zip(hidden).enumerate() {
-        *slope *= f32::from(unit > 0.0 && at % HIDDEN != 0);
+    let mut hidden_gradients = vec![0.0; hidden.len()];
+    add_product(
+        &mut hidden_gradients,
+        Left::Plain(gradients),
+        &turned,
+        HIDDEN,
+    );
+    for (at, (gradient, &unit)) in hidden_gradients.iter_mut().zip(hidden).enumerate() {
+        *gradient *= f32::from(unit > 0.0 && at % HIDDEN != 0);
     }
-    add_product(first, Left::Transposed(inputs), &hidden_slopes, HIDDEN);
+    add_product(first, Left::Transposed(inputs), &hidden_gradients, HIDDEN);
     gradient
 }
 
@@ -275,13 +308,14 @@ mod tests {
     fn the_gradient_matches_finite_differences() {
         let mut rng = fastrand::Rng::with_seed(2);
         let mut random = |count| (0..count).map(|_| rng.f32() - 0.5).collect::<Vec<f32>>();
-        let (weights, inputs, slopes) = (random(WEIGHTS), random(3 * INPUTS), random(3 * OUTPUTS));
-        let gradient = backward(&weights, &inputs, &forward(&weights, &inputs).0, &slopes);
+        let (weights, inputs, gradients) =
+            (random(WEIGHTS), random(3 * INPUTS), random(3 * OUTPUTS));
+        let gradient = backward(&weights, &inputs, &forward(&weights, &inputs).0, &gradients);
         for at in (0..WEIGHTS).step_by(37) {
             let loss = |nudge: f32| {
                 let mut weights = weights.clone();
                 weights[at] += nudge;
-                dot(&forward(&weights, &inputs).1, &slopes)
+                dot(&forward(&weights, &inputs).1, &gradients)
             };
             let slope = (loss(0.005) - loss(-0.005)) / 0.01;
             assert!(
@@ -294,22 +328,22 @@ mod tests {
 
     #[test]
     fn it_learns_which_guess_is_right_in_which_context() {
-        let mut guesses = [0.0; GUESSES];
-        (guesses[3], guesses[9]) = (-4.0, 5.0);
-        let situation = |sign: f32| GateInputs::new(&guesses, &[0.0; GUESSES], &[sign; CONTEXT]);
-        let cases = [(1.0, -4.0), (-1.0, 5.0)];
+        let mut experts = [0.0; EXPERTS];
+        (experts[3], experts[9]) = (-4.0, 5.0);
+        let inputs = |sign: f32| GateInputs::new(&experts, &[0.0; EXPERTS], &[sign; CONTEXT]);
+        let examples = [(1.0, -4.0), (-1.0, 5.0)];
         let mut gate = GatingNetwork::new(64);
         for _ in 0..500 {
             let example = |(sign, actual)| GateExample {
-                situation: situation(sign),
+                inputs: inputs(sign),
                 actual,
                 peak: actual,
                 importance: 1.0,
             };
-            gate.learn(cases.map(example).into());
+            gate.learn(examples.map(example).into());
         }
-        for (sign, actual) in cases {
-            let median = gate.predict(&situation(sign)).quantiles[1];
+        for (sign, actual) in examples {
+            let median = gate.predict(&inputs(sign)).quantiles[1];
             assert!((median - actual).abs() < 0.3, "{median}");
         }
     }

@@ -1,4 +1,5 @@
-//! Median regression, learned online by reweighted least squares.
+//! Median regression with an elastic net penalty, learned online by iteratively reweighted least
+//! squares and coordinate descent.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,18 +7,19 @@ use crate::stats::fast::{TINY, dot};
 
 pub const INPUTS: usize = 48;
 
-/// Cases this many steps old have a third of their first weight.
+/// Examples this many steps old have a third of their first weight.
 const MEMORY_STEPS: f32 = 1_200.0;
 /// An input must earn its weight by this many standard errors.
 const LASSO: f32 = 0.4;
-/// As if this many cases had shown every weight to be zero.
-const RIDGE_CASES: f32 = 10.0;
+/// As if this many examples had shown every weight to be zero.
+const RIDGE_EXAMPLES: f32 = 10.0;
+/// A fixed penalty as well, for inputs that have hardly varied.
 const RIDGE: f32 = 12.0;
 
 /// Weighting a squared error by one over its size makes it an absolute error.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Regression {
-    cases: f32,
+    examples: f32,
     gram: Vec<f32>,
     moments: Vec<f32>,
     weights: Vec<f32>,
@@ -26,7 +28,7 @@ pub struct Regression {
 impl Regression {
     pub fn new() -> Self {
         Self {
-            cases: 0.0,
+            examples: 0.0,
             gram: vec![0.0; INPUTS * INPUTS],
             moments: vec![0.0; INPUTS],
             weights: vec![0.0; INPUTS],
@@ -40,9 +42,9 @@ impl Regression {
     /// `error` is how far the prediction for these inputs was from `actual`.
     pub fn learn(&mut self, inputs: &[f32; INPUTS], actual: f32, error: f32, importance: f32) {
         const KEPT: f32 = 1.0 - 1.0 / MEMORY_STEPS;
-        self.cases = (self.cases + 1.0).min(MEMORY_STEPS);
-        // Early errors say little, and a case far from the others must not decide the fit alone.
-        let least_error = 0.2 + 2.0 / (self.cases + 10.0).sqrt();
+        self.examples = (self.examples + 1.0).min(MEMORY_STEPS);
+        // Early errors say little, and an example far from the others must not decide the fit alone.
+        let least_error = 0.2 + 2.0 / (self.examples + 10.0).sqrt();
         let leverage = 1.0 + 0.1 * (dot(inputs, inputs) / INPUTS as f32).sqrt();
         let weight = importance / (error.max(least_error) * leverage);
 
@@ -57,14 +59,14 @@ impl Regression {
         self.sweep();
     }
 
-    /// One pass of coordinate descent. The solution moves so little that one a case keeps up.
+    /// One pass of coordinate descent. The solution moves so little that one an example keeps up.
     fn sweep(&mut self) {
         for (at, row) in self.gram.as_chunks::<INPUTS>().0.iter().enumerate() {
             let pull = self.moments[at] - dot(row, &self.weights) + row[at] * self.weights[at];
             let pull = (pull.abs() - LASSO * row[at].sqrt())
                 .max(0.0)
                 .copysign(pull);
-            self.weights[at] = pull / (row[at] * (1.0 + RIDGE_CASES / self.cases) + RIDGE);
+            self.weights[at] = pull / (row[at] * (1.0 + RIDGE_EXAMPLES / self.examples) + RIDGE);
         }
     }
 }

@@ -1,3 +1,4 @@
+mod disturbances;
 mod groups;
 
 use fastrand::Rng;

@@ -1,16 +1,17 @@
-//! Finds the earlier moments that most resemble the present.
+//! The method of analogues (nearest neighbours in a delay embedding): finds the earlier moments that
+//! most resemble the present.
 
 use serde::{Deserialize, Serialize};
 
 use super::recent::RecentValues;
-use crate::stats::fast::ewma_update;
+use crate::stats::fast::{ewma_rate, ewma_update};
 
 /// A match this many steps older must be twice as close.
 const AGE_STEPS: f32 = 5_000.0;
 /// The latest moments have too little known future to be of use.
 const LEAST_LAG: usize = 6;
 
-/// Keeps, for each lag, a running mean of the gap between a value and the one that many steps
+/// Keeps, for each lag, an EWMA of the gap between a value and the one that many steps
 /// earlier. That is the distance between the two patterns, at one operation per lag and step.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Analogues {
@@ -39,7 +40,24 @@ impl Analogues {
             let usual = older.iter().sum::<f32>() / older.len().max(1) as f32;
             self.distances.resize(past.len(), usual);
         }
-        let latest = history.ago(0);
+        self.compare(past);
+    }
+
+    /// Starts again from a history that has been revised.
+    pub fn relearn(&mut self, history: &RecentValues) {
+        let (steps, rate) = (((3.0 / self.rate) as usize).min(history.len()), self.rate);
+        let known = self.distances.len();
+        self.distances.fill(0.0);
+        for (count, lag) in (1..).zip((0..steps).rev()) {
+            self.rate = ewma_rate(count, rate);
+            self.compare(history.stretch(lag, known));
+        }
+        self.rate = rate;
+    }
+
+    /// Compares the last of these values with those before it.
+    fn compare(&mut self, past: &[f32]) {
+        let Some(&latest) = past.last() else { return };
         for (distance, value) in self.distances.iter_mut().zip(past.iter().rev()) {
             ewma_update(distance, (latest - value).abs(), self.rate);
         }

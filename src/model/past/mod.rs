@@ -1,6 +1,9 @@
 //! What is remembered of one target. The online members and the trained networks all read this.
 
 mod analogues;
+mod filling;
+mod jumps;
+mod odd_events;
 mod periods;
 mod precedents;
 mod recent;
@@ -10,16 +13,17 @@ mod smoothers;
 use serde::{Deserialize, Serialize};
 
 pub use self::analogues::Analogues;
+pub use self::odd_events::{OddEvents, Revision};
 pub use self::periods::Periods;
 pub use self::precedents::{Precedents, seasonal_profile};
-pub use self::recent::RecentValues;
+pub use self::recent::{LARGEST, RecentValues};
 pub use self::replay::ReplayedPasts;
 pub use self::smoothers::{DRIVERS, Smoothers};
 use crate::stats::fast::SmallSample;
 use crate::types::{ByTarget, Target, Window};
 
-/// Values are capped here, far beyond any real one, so that no product of two overflows.
-pub const LARGEST: f32 = 1e15;
+/// A new level counts as lasting after this many steps, by when forecasts should be back in shape.
+const SETTLING_STEPS: usize = 6;
 /// A target that has been missing for more steps than this gets no forecast.
 pub const PATIENCE_STEPS: u64 = 60;
 
@@ -35,6 +39,9 @@ pub struct Past {
     pub states: Analogues,
     /// Matches of the last twenty or so.
     pub patterns: Analogues,
+    /// Version 1 had none: see [`Self::watch_for_odd_events`].
+    #[serde(default)]
+    pub odd_events: OddEvents,
 }
 
 /// The past of each target that can be forecast now, and for how many steps it has been missing.
@@ -50,14 +57,32 @@ impl Past {
             periods: Periods::new(step_seconds, reach),
             states: Analogues::new(reach, 0.4, 40),
             patterns: Analogues::new(reach, 0.05, 16),
+            odd_events: OddEvents::new(step_seconds, SETTLING_STEPS),
         }
     }
 
+    /// Completes a past that version 1 saved.
+    pub fn watch_for_odd_events(&mut self, step_seconds: u32) {
+        self.odd_events = OddEvents::new(step_seconds, SETTLING_STEPS);
+    }
+
     /// Takes the next step's value, the highest within it, and the other series that move with it.
-    pub fn observe(&mut self, value: f32, peak: f32, drivers: [Option<f32>; DRIVERS]) {
+    pub fn observe(
+        &mut self,
+        value: f32,
+        peak: f32,
+        drivers: [Option<f32>; DRIVERS],
+    ) -> Option<Revision> {
+        let revision = self.odd_events.screen(&mut self.history, value);
+        if let Some(Revision { ratio }) = revision {
+            self.smoothers.relearn(&self.history, ratio);
+            self.states.relearn(&self.history);
+            self.patterns.relearn(&self.history);
+        }
         self.step = self.step.wrapping_add(1);
         self.history.push(value);
         self.smoothers.observe(value, peak, drivers);
+        revision
     }
 
     /// Lets the periods and analogues see the latest value.
@@ -71,6 +96,7 @@ impl Past {
     pub fn skip(&mut self, steps: u64) {
         self.step = self.step.wrapping_add(steps);
         self.history.repeat(steps);
+        self.odd_events.skip(steps.try_into().unwrap_or(usize::MAX));
     }
 
     /// Follows the users' clock when summer time moves it by this many steps.
@@ -80,6 +106,7 @@ impl Past {
             Ok(skipped) => self.history.repeat(skipped),
             Err(_) => self.history.rewind(steps.unsigned_abs() as usize),
         }
+        self.odd_events.move_by(steps as isize);
     }
 
     /// Of the last 5, 15 and 60 values.

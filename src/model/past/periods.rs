@@ -6,25 +6,28 @@ use super::recent::RecentValues;
 use super::smoothers::Smoothers;
 use crate::stats::fast::{TINY, dot, ewma_rate};
 
-const CLOCK_SECONDS: [u32; 4] = [60, 3_600, 86_400, 604_800];
+/// A minute, an hour, a day and a week.
+pub const CLOCK_SECONDS: [u32; 4] = [60, 3_600, 86_400, 604_800];
 /// A cycle of the clock with fewer steps than this is left to the detector.
 const FEWEST_STEPS: u32 = 8;
 /// A short period must correlate at this many of its multiples.
 const MULTIPLES: usize = 4;
+/// The autocovariance's EWMA rate: slow, as a period must stand out from the noise of one product.
 const RATE: f32 = 0.002;
-/// A swell is looked for in at most this many means of neighbouring values.
+/// A long period is looked for in at most this many means of neighbouring values.
 const BLOCKS: usize = 1_024;
+/// Anything shorter is left to the search for a short period.
 const SHORTEST_LONG_PERIOD: usize = 24;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Periods {
     /// In steps: the three shortest of minute, hour, day and week that the step can resolve.
     pub clock: [Option<usize>; 3],
-    /// The period of a jagged pattern, such as a scheduled job's.
+    /// The period of a sharp pattern, such as a scheduled job's.
     pub short: Option<usize>,
-    /// The period of a slow swell.
+    /// The period of a slow wave.
     pub long: Option<usize>,
-    /// It wraps to a large number, so that it keeps its rhythm.
+    /// Steps seen. The searches run at its multiples, so on overflow it goes back to a large one.
     count: u32,
     /// The covariance of steps with earlier steps, by lag.
     autocovariance: Vec<f32>,
@@ -118,13 +121,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_finds_a_scheduled_job_and_a_swell_in_noise() {
+    fn it_finds_a_scheduled_job_and_a_slow_wave_in_noise() {
         let (mut history, mut smoothers) = (RecentValues::new(4_096), Smoothers::default());
         let mut periods = Periods::new(1, 512);
         let mut rng = fastrand::Rng::with_seed(1);
         for step in 0..3_000 {
-            let swell = (step as f32 * std::f32::consts::TAU / 300.0).sin();
-            let value = 5.0 + 2.0 * swell + f32::from(step % 17 == 0) * 2.0 + rng.f32();
+            let wave = (step as f32 * std::f32::consts::TAU / 300.0).sin();
+            let value = 5.0 + 2.0 * wave + f32::from(step % 17 == 0) * 2.0 + rng.f32();
             history.push(value);
             smoothers.observe(value, value, [None; 2]);
             periods.observe(&history, &smoothers);

@@ -5,6 +5,10 @@ use crate::stats::fast::{SAMPLE_SIZE, SmallSample};
 
 /// A moment's level is the mean of this many values up to it.
 const LEVEL_STEPS: usize = 6;
+/// A profile is a mean of the last four cycles, in which the newer count for more.
+const CYCLE_WEIGHTS: [f32; 4] = [1.0, 0.7, 0.5, 0.35];
+/// No cycle counts as further from their median than this many median deviations.
+const MOST_DEVIATIONS: f32 = 3.0;
 
 struct Moment {
     lag: usize,
@@ -20,7 +24,7 @@ impl Moment {
 }
 
 /// Each method carries what followed the moments over to the present. They give `None` if no
-/// moment is old enough for its sequel to be known.
+/// moment is old enough for what followed it to be known.
 pub struct Precedents<'a> {
     history: &'a RecentValues,
     now: Moment,
@@ -37,7 +41,7 @@ impl<'a> Precedents<'a> {
         }
     }
 
-    /// The same point of the last `cycles` cycles whose sequel is known `horizon` steps on.
+    /// The same point of the last `cycles` cycles whose value `horizon` steps on is known.
     pub fn cyclic(
         history: &'a RecentValues,
         period: Option<usize>,
@@ -57,6 +61,16 @@ impl<'a> Precedents<'a> {
     pub fn seasonal_offset(&self, horizon: usize) -> Option<f32> {
         let sample = self.sample(horizon, |then, next| self.now.level + (next - then.level));
         sample.map(|sample| sample.median())
+    }
+
+    /// Between [`Self::changes`] and [`Self::seasonal_offset`], and the mean of the middle of the
+    /// moments, which is steadier than their median.
+    pub fn seasonal_midmean(&self, horizon: usize) -> Option<f32> {
+        let base = |moment: &Moment| (moment.value + moment.level) / 2.0;
+        let sample = self.sample(horizon, |then, next| base(&self.now) + (next - base(then)))?;
+        let median = sample.median();
+        let offsets = [0.3, 0.4, 0.6, 0.7].map(|share| sample.quantile(share) - median);
+        Some(median + offsets.iter().sum::<f32>() / 5.0)
     }
 
     /// The median of the values that followed.
@@ -81,7 +95,7 @@ impl<'a> Precedents<'a> {
     }
 }
 
-/// The smoothed course of the last few long cycles, read three ways: as it was, shifted to the
+/// The smoothed profile of the last few long cycles, read three ways: as it was, shifted to the
 /// present level, and scaled towards it.
 pub fn seasonal_profile(
     history: &RecentValues,
@@ -92,15 +106,35 @@ pub fn seasonal_profile(
     let radius = (period / 64).clamp(1, 8);
     let lags = (1..=4).map(|k| k * period);
     let lags = lags.filter(|lag| (horizon + radius..history.len()).contains(lag));
-    let (mut next, mut then, mut total) = (0.0, 0.0, 0.0);
-    for (lag, weight) in lags.zip([1.0, 0.7, 0.5, 0.35]) {
-        next += weight * history.mean(lag - horizon - radius, 2 * radius + 1);
-        then += weight * history.mean(lag, radius + 1);
-        total += weight;
-    }
+    let next = robust_mean(
+        lags.clone()
+            .map(|lag| history.mean(lag - horizon - radius, 2 * radius + 1)),
+    )?;
+    let then = robust_mean(lags.map(|lag| history.mean(lag, radius + 1)))?;
     (then > 0.0).then(|| {
-        let (next, then, now) = (next / total, then / total, history.mean(0, radius + 1));
+        let now = history.mean(0, radius + 1);
         let growth = (now / then).powf(0.7).min(4.0);
         [next, now + (next - then), next * growth]
     })
+}
+
+/// The weighted mean of a value from each cycle, latest first. One that lies far from the others is
+/// first drawn in to them (winsorised).
+fn robust_mean(values: impl Iterator<Item = f32>) -> Option<f32> {
+    let mut cycles = [0.0; CYCLE_WEIGHTS.len()];
+    let count = cycles
+        .iter_mut()
+        .zip(values)
+        .map(|(place, value)| *place = value)
+        .count();
+    let cycles = cycles[..count].iter().copied();
+    let median = SmallSample::of(cycles.clone())?.median();
+    let deviation = SmallSample::of(cycles.clone().map(|value| (value - median).abs()))?.median();
+    let most = MOST_DEVIATIONS * deviation;
+    let offsets = cycles.map(|value| (value - median).clamp(-most, most));
+    let sum: f32 = offsets
+        .zip(CYCLE_WEIGHTS)
+        .map(|(offset, weight)| weight * offset)
+        .sum();
+    Some(median + sum / CYCLE_WEIGHTS[..count].iter().sum::<f32>())
 }

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Values are capped here, far beyond any real one, so that no product of two overflows.
+pub const LARGEST: f32 = 1e15;
+
 /// Values in time order, in one slice, so that patterns can be compared with vector instructions.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RecentValues {
@@ -35,6 +38,12 @@ impl RecentValues {
     pub fn rewind(&mut self, steps: usize) {
         let kept = self.values.len().saturating_sub(steps);
         self.values.truncate(kept.max(1));
+    }
+
+    /// All that are remembered, oldest first.
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        let first = self.values.len() - self.len();
+        &mut self.values[first..]
     }
 
     pub fn len(&self) -> usize {

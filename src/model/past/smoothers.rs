@@ -1,12 +1,19 @@
-//! Running levels and volatility: what can be said from the first seconds.
+//! Exponential smoothing of level, trend and volatility: what can be said from the first seconds.
 
 use serde::{Deserialize, Serialize};
 
+use super::recent::RecentValues;
 use crate::stats::fast::{TINY, ewma_rate, ewma_update};
 
+/// EWMA rates, each a few times slower than the last, so that one of them suits any noise.
 const LEVEL_RATES: [f32; 5] = [0.5, 0.25, 0.1, 0.03, 0.005];
+/// The same for the size of a step: a burst, the usual, and the long run.
 const CHANGE_RATES: [f32; 3] = [0.25, 0.04, 0.002];
+/// A driver's two levels, and the slow one by which it is turned into the target's units.
 const DRIVER_RATES: [f32; 3] = [0.4, 0.12, LEVEL_RATES[4]];
+
+/// The slowest average has all but forgotten a value this old.
+const RELEARNED_STEPS: usize = 1_500;
 
 /// How many other series help to forecast a target.
 pub const DRIVERS: usize = 2;
@@ -15,7 +22,7 @@ pub const DRIVERS: usize = 2;
 pub struct Smoothers {
     count: u32,
     pub last: f32,
-    /// Averages, from the quickest to the slowest.
+    /// EWMAs, from the quickest to the slowest.
     pub levels: [f32; 5],
     /// The change per step of the second level.
     pub trend: f32,
@@ -58,6 +65,21 @@ impl Smoothers {
         for (driver, reading) in self.drivers.iter_mut().zip(drivers) {
             driver.observe(value, reading);
         }
+    }
+
+    /// Starts again from a history that has been revised, and scaled by `ratio`.
+    pub fn relearn(&mut self, history: &RecentValues, ratio: f32) {
+        let burst = self.burst * ratio;
+        *self = Self::default();
+        for &value in history.stretch(0, RELEARNED_STEPS) {
+            self.observe(value, value, [None; DRIVERS]);
+        }
+        self.burst = burst.min(self.levels[0] * 100.0);
+    }
+
+    /// Starts the drivers again, since an odd event has spoiled their levels.
+    pub fn forget_drivers(&mut self) {
+        self.drivers = Default::default();
     }
 
     /// The size of a usual step. Members work in this unit, so they suit any level of traffic.

@@ -1,6 +1,7 @@
 //! Scores one target at one horizon.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use anyhow::Result;
 
@@ -96,6 +97,33 @@ impl<'a> HorizonScorer<'a> {
             _ if self.plan.is_days_ahead(self.target, self.steps) => self.days_ahead(days, now),
             _ => self.forecasts(forecaster, outlook),
         };
+        self.add(claims, record)
+    }
+
+    /// Scores the days ahead from the steps of a gap, for which there are no windows. An aggregator
+    /// goes on forecasting them.
+    pub fn score_gap(
+        &mut self,
+        days: &DayForecaster,
+        gap: Range<Timestamp>,
+        record: &mut dyn FnMut(&Outcome) -> Result<()>,
+    ) -> Result<()> {
+        if !self.plan.is_days_ahead(self.target, self.steps) {
+            return Ok(());
+        }
+        let mut origin = gap.start.max(self.origin(gap.end));
+        while origin < gap.end {
+            self.add(self.days_ahead(days, origin), record)?;
+            origin = origin.plus_seconds(self.plan.window_seconds.into());
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        claims: Option<Claims>,
+        record: &mut dyn FnMut(&Outcome) -> Result<()>,
+    ) -> Result<()> {
         let Some(Claims {
             at,
             outcome,

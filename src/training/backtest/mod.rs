@@ -106,6 +106,10 @@ pub fn replay(
         }
         let outlook = forecaster.observe(window);
         if has_days {
+            let gap = windows[index.saturating_sub(1)].end()..window.start;
+            for lane in &mut lanes {
+                lane.score_gap(&days, gap.clone(), record)?;
+            }
             days.observe(&Total::of(window));
         }
         for lane in &mut lanes {

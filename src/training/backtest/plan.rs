@@ -50,8 +50,11 @@ impl BacktestPlan {
             "a backtest takes at most {MAX_HORIZONS} horizons"
         );
         let longest = horizons[horizons.len() - 1];
+        // Networks need examples of each horizon to train on, and the days ahead train none.
+        let has_days = DayForecaster::step_for(window_seconds) == window_seconds && split > 8;
+        let farthest = if has_days { split - 1 } else { split / 2 };
         ensure!(
-            longest as usize <= split / 2 && longest.checked_mul(window_seconds).is_some(),
+            longest as usize <= farthest && longest.checked_mul(window_seconds).is_some(),
             "horizon {longest} is too far for the {split} windows before the split; horizons count windows of {window_seconds} s"
         );
         let mut plan = Self {

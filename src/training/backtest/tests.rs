@@ -115,3 +115,30 @@ fn the_last_values_scores_match_a_sum_by_hand() {
         "{row:?}"
     );
 }
+
+#[test]
+fn quarters_score_what_a_groups_forecaster_says_of_its_days_also_across_a_gap() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let window = |step: i64| Window {
+        cpu: Some(Cpu::new((step % 96) as f32 + rng.f32(), 200.0, 900)),
+        ..Window::unknown(Timestamp::from_seconds(step * 900), 900)
+    };
+    let windows: Vec<Window> = (0..400).chain(550..600).map(window).collect();
+    let plan = BacktestPlan::new(&windows, 0.8, &[4, 96, 192], false).unwrap();
+    assert!(!plan.uses_networks());
+    let (outcomes, rows) = outcomes(&windows, &plan, None);
+    assert!(
+        rows.len() == 6 && rows.iter().all(|row| row.count == 90),
+        "{rows:?}"
+    );
+
+    let mut group = Forecaster::for_group(1, jiff::tz::TimeZone::UTC);
+    group.warm(&windows[..380].iter().map(Total::of).collect::<Vec<_>>());
+    let days = group.days_ahead(windows[380].start).unwrap();
+    for horizon in [4, 192] {
+        let row = days.forecasts[horizon as usize - 1];
+        let key = (row.at, horizon, Candidate::Ensemble);
+        let scored = outcomes.iter().find(|o| (o.at, o.horizon, o.model) == key);
+        assert_eq!(scored.unwrap().quantiles, row.quantiles);
+    }
+}
