@@ -171,6 +171,17 @@ fn cycles_follow_a_change_of_level() {
 }
 
 #[test]
+fn an_outage_is_forgotten_even_where_noise_is_nearly_as_large() {
+    let values = demand(DAY + 200, DAY, 0.2, &mut Rng::with_seed(1));
+    let said = feed(&mut track(Target::Latency), &scaled(&values, 150..190, 0.0));
+    let tomorrow = &said[DAY + 140..DAY + 175];
+    assert!(
+        tomorrow.iter().all(|[_, said]| said.p50 > 60.0),
+        "{tomorrow:?}"
+    );
+}
+
+#[test]
 fn a_surge_that_comes_every_day_is_a_cycle() {
     let daily = |day: usize, days: usize| {
         let mut values = demand(days * day, day, 0.03, &mut Rng::with_seed(1));

@@ -17,12 +17,21 @@ pub const GIANT: f32 = 30.0;
 const GIANT_OCCASIONS: usize = 8;
 /// One of this many times is a fault of measurement, however often it comes.
 const ABSURD: f32 = 1e5;
+/// A value has collapsed if every recent one, of at least so many, was this many times as high.
+const COLLAPSE: f32 = 2.0;
+const FEWEST_VALUES: usize = 100;
 /// A fall can be no deeper than the level, so one to near zero counts for up to this much more.
 const FALL_WEIGHT: f32 = 2.0;
 
 /// The signed size of a step.
 pub fn jump(from: f32, to: f32) -> f32 {
     (to - from) * (from / (to + TINY)).sqrt().clamp(1.0, FALL_WEIGHT)
+}
+
+/// Whether a value lies far below all the recent ones. In a noisy series an outage is no large jump.
+pub fn is_collapse(values: &[f32], value: f32) -> bool {
+    let mut recent = values.iter().rev().take(FAMILIAR_STEPS);
+    values.len() >= FEWEST_VALUES && recent.all(|&earlier| earlier > COLLAPSE * value)
 }
 
 /// Whether two jumps have one direction and about one size.
@@ -36,7 +45,7 @@ pub struct EarlierJumps<'a> {
     pub values: &'a [f32],
     /// The lags of those like it that were taken out of the history.
     pub removed: Vec<usize>,
-    /// The size below which a jump is noise.
+    /// The size below which a jump that is still in the history is no precedent.
     pub noise: f32,
 }
 
@@ -60,7 +69,7 @@ impl EarlierJumps<'_> {
             true => (2, GIANT_OCCASIONS),
             false => (1, FAMILIAR_OCCASIONS),
         };
-        let least = (size.abs() / ALIKE).max(self.noise).copysign(size);
+        let least = size / ALIKE;
         let came_at =
             |lag: usize, slack| !self.lags(lag - slack..lag + slack + 1, least).is_empty();
         cycles.any(|(period, slack)| (1..=needed_cycles).all(|k| came_at(k * period, slack))) || {
@@ -73,6 +82,7 @@ impl EarlierJumps<'_> {
     fn lags(&self, range: Range<usize>, least: f32) -> Vec<usize> {
         let (values, end) = (self.values, self.values.len());
         let range = range.start.max(APART_STEPS)..range.end.min(end);
+        let least = least.abs().max(self.noise).copysign(least);
         let reaches = |lag: &usize| jump(values[end - lag - 1], values[end - lag]) / least >= 1.0;
         let mut lags: Vec<usize> = range.clone().filter(reaches).collect();
         lags.extend(self.removed.iter().filter(|lag| range.contains(lag)));

@@ -14,7 +14,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::filling::fill;
-use super::jumps::{EarlierJumps, GIANT, are_alike, jump};
+use super::jumps::{EarlierJumps, GIANT, are_alike, is_collapse, jump};
 use super::periods::CLOCK_SECONDS;
 use super::recent::{LARGEST, RecentValues};
 use crate::stats::fast::{SAMPLE_SIZE, SmallSample, TINY, ewma_rate, ewma_update};
@@ -165,8 +165,9 @@ impl OddEvents {
 
         let last = values[values.len() - 1];
         let jump = jump(last, value);
-        let is_large = self.steps >= 2 && jump.abs() > self.threshold();
-        let is_odd = is_large && !self.is_familiar(values, jump);
+        let has_collapsed = is_collapse(values, value);
+        let is_large = has_collapsed || (self.steps >= 2 && jump.abs() > self.threshold());
+        let is_odd = is_large && !self.is_familiar(values, jump, has_collapsed);
         if is_odd {
             self.open_event(values, value, jump);
         } else {
@@ -284,7 +285,7 @@ impl OddEvents {
         }
     }
 
-    fn is_familiar(&self, values: &[f32], jump: f32) -> bool {
+    fn is_familiar(&self, values: &[f32], jump: f32, has_collapsed: bool) -> bool {
         let removed = self
             .events
             .iter()
@@ -292,7 +293,11 @@ impl OddEvents {
         let earlier = EarlierJumps {
             values,
             removed: removed.map(|event| event.age).collect(),
-            noise: 0.6 * self.threshold(),
+            noise: if has_collapsed {
+                f32::MAX
+            } else {
+                self.threshold() / 2.0
+            },
         };
         // A job may start a little late, and a day may be an hour short.
         let hour = 3_600usize.div_ceil(self.pacing.step_seconds as usize);
@@ -364,7 +369,8 @@ impl OddEvent {
     fn is_ended_by(&self, value: f32, own: &[f32], pacing: Pacing) -> bool {
         let may_fade =
             self.ratio == 1.0 && own.len() <= FADING_STEPS.min(pacing.longest_event() / 2);
-        let is_calm = (value - self.calm) * self.jump.signum() <= ODD_UNITS / 2.0 * self.unit;
+        let near = (ODD_UNITS * self.unit).min((own[0] - self.calm).abs()) / 2.0;
+        let is_calm = (value - self.calm) * self.jump.signum() <= near;
         // On a logarithmic scale, as the level that it returns to may have halved meanwhile.
         let floor = 0.02 * self.calm + self.unit + TINY;
         let away = |value: f32| ((value + floor) / (self.calm + floor)).ln() * self.jump.signum();
