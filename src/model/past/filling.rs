@@ -2,6 +2,7 @@
 //! cycles, tilted to meet the values on both sides.
 
 use crate::stats::fast::SmallSample;
+use crate::stats::median;
 
 /// The median of this many cycles is taken, so that an odd one among them is not copied.
 const CYCLES: usize = 3;
@@ -22,15 +23,22 @@ pub fn fill(values: &mut [f32], start: usize, periods: &[usize], next: f32, leew
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .expect("one is sure");
 
-    let edge = start.saturating_sub(EDGE_STEPS).max(period.min(start - 1))..start;
-    let offsets = edge.map(|at| values[at] - usual(values, at, period));
-    let offset = SmallSample::of(offsets).map_or(0.0, |offsets| offsets.median());
+    // The values at the edges are noisy too, so they move the stretch only by what noise cannot explain.
+    let tried = start.saturating_sub(TRIAL_STEPS).max(period.min(start - 1))..start;
+    let gaps: Vec<f32> = tried
+        .map(|at| values[at] - usual(values, at, period))
+        .collect();
+    let noise = median(gaps.windows(2).map(|pair| (pair[1] - pair[0]).abs())).unwrap_or(0.0);
+    let beyond = |value: f32, noise: f32| value - value.clamp(-noise, noise);
+    let [lasting, latest] = [TRIAL_STEPS, EDGE_STEPS]
+        .map(|count| median(gaps.iter().rev().take(count).copied()).unwrap_or(0.0));
+    let offset = lasting + beyond(latest - lasting, noise / 2.0);
     for at in start..values.len() {
         values[at] = usual(values, at, period);
     }
     let surprise = next - usual(values, values.len(), period) - offset;
     let tilt = if surprise.abs() <= leeway {
-        surprise / (length + 1) as f32
+        beyond(surprise, 1.5 * noise) / (length + 1) as f32
     } else {
         0.0
     };
