@@ -38,6 +38,8 @@ const USUAL_TAIL: f32 = 0.1;
 const USUAL_MARGIN: f32 = 1.5;
 /// Beyond these, one of the two levels is as good as zero, and has no shape to carry over.
 const SHIFT_RATIOS: Range<f32> = 1e-6..1e6;
+/// Values below this share of the level before an event are all much the same: an outage.
+const NEAR_ZERO: f32 = 0.02;
 /// An event teaches the learners nothing for this many steps. Then they must live with it.
 const UNTAUGHT_STEPS: usize = 64;
 /// An event may come back within a day, or this many steps if a day has more.
@@ -167,11 +169,11 @@ impl OddEvents {
         let jump = jump(last, value);
         let has_collapsed = is_collapse(values, value);
         let is_large = has_collapsed || (self.steps >= 2 && jump.abs() > self.threshold());
-        let is_odd = is_large && !self.is_familiar(values, jump, has_collapsed);
+        let is_odd = is_large && !self.is_familiar(values, value, jump, has_collapsed);
         if is_odd {
             self.open_event(values, value, jump);
         } else {
-            if is_large && self.put_back(values, jump) {
+            if is_large && self.put_back(values, value, jump) {
                 ratio = ratio.or(Some(1.0));
             }
             self.steps = self.steps.saturating_add(1);
@@ -281,15 +283,16 @@ impl OddEvents {
             if let Some(removed) = &mut event.removed {
                 removed.iter_mut().for_each(scale);
                 event.jump *= ratio;
+                event.calm *= ratio;
             }
         }
     }
 
-    fn is_familiar(&self, values: &[f32], jump: f32, has_collapsed: bool) -> bool {
+    fn is_familiar(&self, values: &[f32], value: f32, jump: f32, has_collapsed: bool) -> bool {
         let removed = self
             .events
             .iter()
-            .filter(|event| event.is_removed_like(jump));
+            .filter(|event| event.removed_like(jump, value).is_some());
         let earlier = EarlierJumps {
             values,
             removed: removed.map(|event| event.age).collect(),
@@ -324,14 +327,10 @@ impl OddEvents {
     }
 
     /// Returns the events that began with the like of this jump to the history.
-    fn put_back(&mut self, values: &mut [f32], jump: f32) -> bool {
+    fn put_back(&mut self, values: &mut [f32], value: f32, jump: f32) -> bool {
         let before = self.events.len();
         self.events.retain(|event| {
-            let Some(removed) = event
-                .removed
-                .as_ref()
-                .filter(|_| are_alike(event.jump, jump))
-            else {
+            let Some(removed) = event.removed_like(jump, value) else {
                 return true;
             };
             let start = values.len() - event.age;
@@ -343,8 +342,12 @@ impl OddEvents {
 }
 
 impl OddEvent {
-    fn is_removed_like(&self, jump: f32) -> bool {
-        self.removed.is_some() && are_alike(self.jump, jump)
+    /// The values that were taken out, if they began with a jump like this one, to a like value.
+    fn removed_like(&self, jump: f32, value: f32) -> Option<&[f32]> {
+        let removed = self.removed.as_deref()?;
+        let floor = NEAR_ZERO * self.calm + TINY;
+        (are_alike(self.jump, jump) && are_alike(removed[0] + floor, value + floor))
+            .then_some(removed)
     }
 
     /// Whether its values are steady, and have moved from a usual level to an unusual one. Scaling
@@ -372,7 +375,7 @@ impl OddEvent {
         let near = (ODD_UNITS * self.unit).min((own[0] - self.calm).abs()) / 2.0;
         let is_calm = (value - self.calm) * self.jump.signum() <= near;
         // On a logarithmic scale, as the level that it returns to may have halved meanwhile.
-        let floor = 0.02 * self.calm + self.unit + TINY;
+        let floor = NEAR_ZERO * self.calm + self.unit + TINY;
         let away = |value: f32| ((value + floor) / (self.calm + floor)).ln() * self.jump.signum();
         let last = SmallSample::of(own.iter().rev().take(3).copied())
             .map_or(0.0, |own| away(own.median()));
