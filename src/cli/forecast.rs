@@ -16,7 +16,7 @@ use crate::store::Resolution;
 use crate::types::{QUARTER_SECONDS, Quantiles, Target, Timestamp, Total};
 use crate::web::report::forecast::{ForecastReport, ValueKind};
 use crate::workload::growth::SECONDS_USED;
-use crate::workload::sizing::{Peak, Sizing, Supply};
+use crate::workload::sizing::{Peak, Sizing, Supply, at_hand};
 
 /// Forecast a service's next days: its peak, the nodes that needs, and when capacity runs out
 ///
@@ -81,6 +81,11 @@ pub fn run(args: Args) -> Result<()> {
         history_seconds: days.history_seconds,
         hours: args.hours,
         sizing: &sizing,
+        capacity_advice: match (supply.target, args.input.history.is_given()) {
+            (Target::Cpu, false) => "give the ceiling of all the nodes as --capacity",
+            (Target::Cpu, true) => "import the CPU again with --capacity",
+            _ => "give what one node can serve as --node-requests",
+        },
     };
     if let Some(path) = &args.report {
         files::write(path, &report.page())?;
@@ -226,14 +231,12 @@ fn supply(args: &Args, days: &ServiceDays) -> Supply {
             .find(is_forecast),
     };
     let target = target.unwrap_or(Target::Requests);
-    let latest_first = || days.past.iter().rev().filter(|total| total.is_complete);
-    let given = args.nodes.map(f64::from);
-    let nodes = given.or_else(|| Some(latest_first().find_map(|total| total.nodes)?.round()));
+    let counted = || Some(at_hand(&days.past, |total| total.nodes)?.nodes?.round());
+    let nodes = args.nodes.map(f64::from).or_else(counted);
     let nodes = nodes.unwrap_or(1.0).max(1.0);
     let per_node = |total: &Total| Some(total.capacity? / total.nodes.unwrap_or(nodes));
-    let measured = latest_first()
-        .find_map(per_node)
-        .filter(|_| target == Target::Cpu);
+    let measured = at_hand(&days.past, |total| total.capacity).and_then(per_node);
+    let measured = measured.filter(|_| target == Target::Cpu);
     Supply {
         target,
         per_node: args
@@ -262,11 +265,22 @@ fn as_json(report: &ForecastReport<'_>) -> Value {
         row
     };
     let Sizing { supply, growth, .. } = report.sizing;
-    let runs_out = growth.ok().and_then(|growth| growth.runs_out).map(|when| {
+    let runs_out = growth
+        .ok()
+        .and_then(|(_, growth)| growth.runs_out)
+        .map(|when| {
+            json!({
+                "at": when.at.seconds(),
+                "earliest": when.earliest.seconds(),
+                "latest": when.latest.map(Timestamp::seconds),
+            })
+        });
+    let growth = growth.ok().map(|(target, growth)| {
         json!({
-            "at": when.at.seconds(),
-            "earliest": when.earliest.seconds(),
-            "latest": when.latest.map(Timestamp::seconds),
+            "target": report.target_name(target),
+            "per_week": growth.per_week,
+            "peak": growth.peak,
+            "days": growth.days,
         })
     });
     json!({
@@ -278,7 +292,7 @@ fn as_json(report: &ForecastReport<'_>) -> Value {
         "days": Vec::from_iter(report.sizing.days.iter().map(peak)),
         "nodes": supply.nodes,
         "capacity": supply.capacity(),
-        "growth": growth.ok(),
+        "growth": growth,
         "runs_out": runs_out,
         "findings": report.findings(),
     })

@@ -21,7 +21,7 @@ const USUAL_SECONDS: u32 = 4 * 3600;
 pub struct HistoryArgs {
     /// An aggregator whose stored history is the input: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", value_delimiter = ',', group = "input",
-        conflicts_with_all = ["metrics", "column", "filters", "query", "kind", "capacity", "format", "routes", "exclude"])]
+        conflicts_with_all = ["metrics", "column", "filters", "query", "kind", "capacity", "format", "routes", "exclude", "reveal"])]
     history: Vec<Address>,
     /// The group in that history [default: the only one]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["logs", "series"])]

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 
-use crate::input::csv::{CsvLayout, infer_capacity, typical_step};
+use crate::input::csv::CsvLayout;
+use crate::input::series::{infer_capacity, typical_step};
 use crate::source::tail::{Sink, Tailer};
 use crate::stats::Measurements;
 use crate::types::{Flow, MAX_RECORD_BYTES, Timestamp};

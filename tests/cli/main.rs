@@ -10,6 +10,7 @@ mod csv;
 mod fleet;
 mod forecast;
 mod history_input;
+mod import;
 mod inspect;
 mod integrations;
 mod layers;

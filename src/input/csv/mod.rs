@@ -9,7 +9,6 @@ mod repeats;
 mod table;
 mod time;
 
-pub use super::series::{infer_capacity, typical_step};
 pub use layout::{CsvLayout, RowFilter};
 pub use read::{CsvOptions, read};
 

@@ -7,7 +7,7 @@ use super::page::{report, section, table, tile};
 use crate::forecast::{DAY_TARGETS, DayForecast};
 use crate::types::{Quantiles, Target, Timestamp, Total};
 use crate::web::chart::{Axis, Chart, Tone, Unit};
-use crate::workload::growth::{FURTHEST_DAYS, RunsOut};
+use crate::workload::growth::{FEWEST_DAYS, FURTHEST_DAYS, RunsOut};
 use crate::workload::sizing::{Peak, Sizing};
 
 const DAY_SECONDS: i64 = 86_400;
@@ -32,6 +32,8 @@ pub struct ForecastReport<'a> {
     pub history_seconds: u32,
     pub hours: u32,
     pub sizing: &'a Sizing,
+    /// How to give the capacity, if it is not known.
+    pub capacity_advice: &'a str,
 }
 
 impl ForecastReport<'_> {
@@ -105,25 +107,25 @@ impl ForecastReport<'_> {
                 supply.nodes
             ),
             None => format!(
-                "{found} For the nodes needed and the date on which capacity runs out, {}.",
-                match supply.target {
-                    Target::Cpu =>
-                        "give the ceiling of all the nodes as --capacity, and their number as --nodes",
-                    _ =>
-                        "give what one node can serve as --node-requests, and their number as --nodes",
-                }
+                "{found} For the nodes needed and the date on which capacity runs out, {}, and their number as --nodes.",
+                self.capacity_advice
             ),
         }
     }
 
     fn growth_finding(&self) -> String {
-        let growth = match self.sizing.growth {
-            Ok(growth) => growth,
+        let (target, growth) = match self.sizing.growth {
+            Ok(trend) => trend,
             Err(no_trend) => return format!("Growth: {no_trend}."),
         };
         let found = format!(
-            "Growth: over the last {} days the daily peak has {} by {} a week.",
+            "Growth: over the last {} days the daily peak{} has {} by {} a week.",
             growth.days,
+            if target == Target::Requests {
+                " of requests"
+            } else {
+                ""
+            },
             if growth.per_week < 0.0 {
                 "fallen"
             } else {
@@ -139,6 +141,11 @@ impl ForecastReport<'_> {
         else {
             return found;
         };
+        if target != self.sizing.supply.target {
+            return format!(
+                "{found} The date on which capacity runs out needs {FEWEST_DAYS} days of CPU."
+            );
+        }
         let ceiling = self.amount(capacity);
         match growth.runs_out {
             Some(_) if growth.peak >= capacity => {
@@ -176,7 +183,7 @@ impl ForecastReport<'_> {
                 @for target in self.targets() { (self.chart(target)) }
             }))
             (section("Each day's peak", "", table(&header, 2, rows.into_iter().map(cells))))
-            @if self.sizing.growth.is_ok() { (section("Growth", "", html! { (self.daily_peaks()) })) }
+            @if let Ok((target, _)) = self.sizing.growth { (section("Growth", "", html! { (self.daily_peaks(target)) })) }
         };
         report(
             &format!("The days ahead for {}", self.name),
@@ -200,7 +207,7 @@ impl ForecastReport<'_> {
                 @if let Some(needed) = peak.nodes_needed {
                     (tile("Nodes needed", &needed.to_string(), &format!("to stay under {target}; {} now", supply.nodes)))
                 }
-                @if let Ok(growth) = growth {
+                @if let Ok((_, growth)) = growth {
                     (tile("Growth", &Unit::Share.format(growth.per_week), "a week"))
                     @if let Some(when) = growth.runs_out {
                         (tile("Capacity runs out", &self.date(when.at), &self.between(when)))
@@ -238,8 +245,7 @@ impl ForecastReport<'_> {
         self.with_capacity(chart, target)
     }
 
-    fn daily_peaks(&self) -> Chart {
-        let target = self.sizing.supply.target;
+    fn daily_peaks(&self, target: Target) -> Chart {
         let day = |total: &Total| total.start.floor(DAY_SECONDS as u32);
         let highest = |totals: &[Total]| {
             let values = totals.iter().filter_map(|total| total.values[target]);

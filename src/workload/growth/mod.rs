@@ -4,8 +4,6 @@
 //! for each weekday. Odd days are found with the Theil–Sen estimator and left out. The errors of
 //! neighbouring days are taken to be an AR(1) process, which widens every range.
 
-use serde::Serialize;
-
 use crate::stats::{mean, median};
 use crate::types::Timestamp;
 
@@ -39,7 +37,7 @@ const CURVE_EVIDENCE: f64 = 4.0;
 const MOST_AUTOCORRELATION: f64 = 0.9;
 
 /// The trend of the daily peak.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Growth {
     /// The change in a week, as a share of today's peak. It is negative in a decline.
     pub per_week: f64,
@@ -48,7 +46,6 @@ pub struct Growth {
     /// How many days it rests on.
     pub days: usize,
     /// `None` without a capacity, or if that lasts beyond [`FURTHEST_DAYS`].
-    #[serde(skip)]
     pub runs_out: Option<RunsOut>,
 }
 
