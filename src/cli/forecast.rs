@@ -18,7 +18,7 @@ use crate::web::report::forecast::{ForecastReport, ValueKind};
 use crate::workload::growth::SECONDS_USED;
 use crate::workload::sizing::{Peak, Sizing, Supply, at_hand};
 
-/// Forecast a service's next days: its peak, the nodes that needs, and when capacity runs out
+/// Forecast a service's next days: its peak, the nodes for it, and when capacity runs out
 ///
 /// It needs two days of history, and two weeks to tell growth. With --history it is the forecast of
 /// a whole group, from now. With files it starts where they end.
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     let days = match &args.input.history {
         history if history.is_group() => daemon::block_on(of_group(&args))?,
         history if history.is_given() => of_input(node_minutes(&args.input)?, args.hours)?,
-        _ => of_input(args.input.recording.load_minutes()?, args.hours)?,
+        _ => of_input(args.input.recording.load_minutes(SECONDS_USED)?, args.hours)?,
     };
     let supply = supply(&args, &days);
     let sizing = Sizing::new(&days.past, &days.forecasts, supply, &days.zone);
@@ -153,7 +153,8 @@ fn forecast(totals: &[Total], zone: &TimeZone, hours: u32) -> Result<(Vec<DayFor
     let last = totals.last().context("there is no history in that time")?;
     let mut forecaster = DayForecaster::new(last.seconds, zone.clone());
     totals.iter().for_each(|total| forecaster.observe(total));
-    let mut ahead = forecaster.days_ahead(last.end())?;
+    let mut ahead = (forecaster.days_ahead(last.end()))
+        .with_context(|| format!("the history ends at {}", last.end()))?;
     let start = ahead.forecasts.iter().map(|step| step.at).min();
     let end = start
         .unwrap_or_default()

@@ -12,6 +12,9 @@ use crate::rpc::client::Remote;
 use crate::rpc::totals::RemoteTotals;
 use crate::types::{Source, Target, Timestamp, Total, Window};
 
+/// An aggregator keeps no more than this of a group's totals.
+const LONGEST_SECONDS: u32 = 400 * 86_400;
+
 /// Give a group a past, from its nodes' rotated logs, a CSV file or Prometheus
 ///
 /// The input is that of all the group's nodes together, so name all their logs in one command. Only
@@ -60,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
     if !groups.is_empty() && !groups.contains(&args.group) {
         tracing::info!("group {} is new, beside {}", args.group, groups.join(", "));
     }
-    let totals = args.totals(args.input.load_minutes()?)?;
+    let totals = args.totals(args.input.load_minutes(LONGEST_SECONDS)?)?;
     let reply = daemon::block_on(async {
         let mut aggregator = RemoteTotals::connect(&remote).await?;
         aggregator.import(&args.group, &totals).await

@@ -14,7 +14,7 @@ use super::range_args::RangeArgs;
 use crate::input::logs::{Detail, Recording, read_logs};
 use crate::input::offset::{LARGEST_OFFSET_SECONDS, seconds_ahead};
 use crate::input::prometheus::as_url;
-use crate::input::sequence::{filled, widened, with_quiet};
+use crate::input::sequence::{filled, keep_latest, widened, with_quiet};
 use crate::input::series::MetricSeries;
 use crate::types::{QUARTER_SECONDS, ROLLUP_SECONDS, Timestamp, Window};
 use crate::windows::longest_quiet_seconds;
@@ -97,26 +97,29 @@ impl RecordingArgs {
         Ok(input)
     }
 
-    /// Windows of a minute or more, with no templates, so that months of many nodes fit in memory.
-    /// They cover both the logs and the metrics.
-    pub fn load_minutes(&self) -> Result<Input> {
-        match (&self.series, &self.metrics) {
-            (Some(source), _) => self.load_series(source, Detail::Totals),
+    /// The latest seconds of both the logs and the metrics, in windows of a minute or more. These
+    /// have no templates, so that months of many nodes fit in memory.
+    pub fn load_minutes(&self, latest_seconds: u32) -> Result<Input> {
+        let mut input = match (&self.series, &self.metrics) {
+            (Some(source), _) => self.load_series(source, Detail::Totals)?,
             (None, Some(source)) => {
                 let (series, recording, seconds) = self.read_both(source, Detail::Totals)?;
                 let capacity = self.metric.capacity_of(&series);
-                let measured = series.windows(Timestamp::default(), seconds, capacity)?;
-                let logged = recording.into_whole_windows()?;
+                let mut measured = series.windows(Timestamp::default(), seconds, capacity)?;
+                keep_latest(&mut measured, latest_seconds);
+                let logged = recording.into_whole_windows(latest_seconds)?;
                 let windows = Window::roll_up(logged.iter().chain(&measured), seconds);
-                Ok(self.input_with(&self.logs[0], windows, &series))
+                self.input_with(&self.logs[0], windows, &series)
             }
             (None, None) => {
                 self.refuse_metric_flags()?;
                 let range = self.times.range()?;
                 let recording = self.read_logs(ROLLUP_SECONDS, range, Detail::Totals)?;
-                Ok(self.input(&self.logs[0], recording.into_whole_windows()?))
+                self.input(&self.logs[0], recording.into_whole_windows(latest_seconds)?)
             }
-        }
+        };
+        keep_latest(&mut input.windows, latest_seconds);
+        Ok(input)
     }
 
     fn load_series(&self, source: &Path, detail: Detail) -> Result<Input> {

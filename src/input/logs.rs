@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::sequence::{check_length, filled};
+use super::sequence::{check_length, filled, keep_latest};
 use crate::logs::{Cursor, Format, Parser, Request, Visitor};
 use crate::pipeline::{Clock, NOTHING_PARSED, Pipeline, PipelineSettings, Totals};
 use crate::templates::{self, Templater};
@@ -52,10 +52,11 @@ impl Recording {
         ends.map_or(self.logged(), |(first, last)| first.start..last.end())
     }
 
-    /// With its quiet windows. The logs begin and end inside the outermost ones, which would read
-    /// as a dip, so those count only their logged seconds, or are unknown if these are few.
-    pub fn into_whole_windows(self) -> Result<Vec<Window>> {
+    /// Its latest windows, with the quiet ones. The logs begin and end inside the outermost, which
+    /// would read as a dip, so those count only their logged seconds, or are unknown if these are few.
+    pub fn into_whole_windows(mut self, latest_seconds: u32) -> Result<Vec<Window>> {
         let logged = self.logged();
+        keep_latest(&mut self.windows, latest_seconds);
         let mut windows = filled(self.windows)?;
         for window in &mut windows {
             let (start, end) = (window.start.max(logged.start), window.end().min(logged.end));
@@ -85,7 +86,7 @@ pub fn read_logs(
                 Detail::Templates => window.roll_into(&mut windows, window.seconds),
                 Detail::Totals => window.totals().roll_into(&mut windows, window.seconds),
             }
-            is_within_limit = check_length(windows.len());
+            is_within_limit = check_length(windows.len(), 0);
         }
     };
     let (totals, format) = count_logs(paths, settings, progress, &mut keep)?;

@@ -8,17 +8,33 @@ use crate::windows::{longest_quiet_seconds, quiet_window};
 /// Five weeks of seconds, which take 400 MB before they hold a request.
 pub const MAX_WINDOWS: usize = 3_024_000;
 
+/// Past this many, there may be only so many empty windows for each that holds something.
+const FREE_EMPTY_WINDOWS: usize = 1_000_000;
+const EMPTY_PER_HELD: usize = 4;
+
 const WIDER_SECONDS: [u32; 5] = [10, 60, 300, 900, 3600];
 /// Fewer windows than this are too few to train on and to score.
 const FEWEST_WINDOWS: usize = 200;
 
 /// A few lines or rows can span years, so this is asked before the windows are made.
-pub fn check_length(windows: usize) -> Result<()> {
+pub fn check_length(held: usize, empty: usize) -> Result<()> {
+    const ADVICE: &str = "choose wider ones with --window, or less of it with --since and --until";
     ensure!(
-        windows <= MAX_WINDOWS,
-        "the input spans more than {MAX_WINDOWS} windows: choose wider ones with --window, or less of it with --since and --until"
+        empty <= FREE_EMPTY_WINDOWS.max(held * EMPTY_PER_HELD),
+        "the input spans more than {FREE_EMPTY_WINDOWS} windows that are nearly all empty: {ADVICE}"
+    );
+    ensure!(
+        held + empty <= MAX_WINDOWS,
+        "the input spans more than {MAX_WINDOWS} windows: {ADVICE}"
     );
     Ok(())
+}
+
+/// Keeps those of the sorted windows that lie in the last so many seconds of them.
+pub fn keep_latest(windows: &mut Vec<Window>, seconds: u32) {
+    let end = windows.last().map(Window::end).unwrap_or_default();
+    let start = end.plus_seconds(-i64::from(seconds));
+    windows.drain(..windows.partition_point(|window| window.end() <= start));
 }
 
 /// Fills the short gaps between a log's sorted windows with quiet ones. A long gap stays missing.
@@ -43,7 +59,7 @@ pub fn with_quiet(windows: impl IntoIterator<Item = Window>) -> impl Iterator<It
 pub fn filled(windows: Vec<Window>) -> Result<Vec<Window>> {
     let seconds = windows.first().map_or(1, |window| window.seconds);
     let (busy, quiet) = census(&windows, seconds);
-    check_length(busy + quiet)?;
+    check_length(busy, quiet)?;
     let mut filled = Vec::with_capacity(busy + quiet);
     filled.extend(with_quiet(windows));
     Ok(filled)

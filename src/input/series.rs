@@ -108,7 +108,9 @@ impl MetricSeries {
                 .map(|slot| slot + 1)
                 .filter(|next| first - next <= MAX_FILLED_STEPS);
             let from = next.unwrap_or(first);
-            check_length(slots.len() + (last + 1 - from).max(0) as usize)?;
+            let length = slots.len() + (last + 1 - from).max(0) as usize;
+            let held = length.min(self.points.len());
+            check_length(held, length - held)?;
             slots.extend(from..=last);
         }
         let window = |slot: i64| {

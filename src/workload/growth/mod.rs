@@ -104,7 +104,9 @@ impl Growth {
         let known = points.into_iter().filter(|point| point.1.is_finite());
         let points: Vec<_> = known.map(|(time, value)| (time.seconds(), value)).collect();
         let days = DailyPeaks::of(&points).ok_or(NoTrend::TooShort { days: 0 })?;
-        let count = days.peaks.len();
+        // The first and the last day may be cut short.
+        let spanned = (days.end - points[0].0 + DAY / 2) / DAY;
+        let count = (days.peaks.len() + 2).min(spanned as usize);
         if count < FEWEST_DAYS {
             return Err(NoTrend::TooShort { days: count });
         }

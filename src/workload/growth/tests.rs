@@ -176,6 +176,20 @@ fn a_decline_never_runs_out_and_a_full_service_already_has() {
 }
 
 #[test]
+fn two_weeks_are_enough_at_whatever_hour_they_peak() {
+    for peak_hour in [1.0, 7.0, 12.0, 17.0, 23.0] {
+        let service = GeneratedService {
+            days: 14,
+            peak_hour,
+            day_noise: 0.0,
+            ..steady(0.03)
+        };
+        let growth = Growth::of(service.points(&mut Rng::with_seed(7)), None);
+        assert_eq!(growth.map(|growth| growth.days), Ok(14), "{peak_hour}");
+    }
+}
+
+#[test]
 fn daily_rows_will_do_and_ten_days_will_not() {
     let daily = GeneratedService {
         step: DAY,
