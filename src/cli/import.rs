@@ -10,10 +10,8 @@ use super::values;
 use crate::daemon;
 use crate::rpc::client::Remote;
 use crate::rpc::totals::RemoteTotals;
+use crate::store::totals::QUARTERS_KEPT_SECONDS;
 use crate::types::{Source, Target, Timestamp, Total, Window};
-
-/// An aggregator keeps no more than this of a group's totals.
-const LONGEST_SECONDS: u32 = 400 * 86_400;
 
 /// Give a group a past, from its nodes' rotated logs, a CSV file or Prometheus
 ///
@@ -63,7 +61,7 @@ pub fn run(args: Args) -> Result<()> {
     if !groups.is_empty() && !groups.contains(&args.group) {
         tracing::info!("group {} is new, beside {}", args.group, groups.join(", "));
     }
-    let totals = args.totals(args.input.load_minutes(LONGEST_SECONDS)?)?;
+    let totals = args.totals(args.input.load_minutes(QUARTERS_KEPT_SECONDS as u32)?)?;
     let reply = daemon::block_on(async {
         let mut aggregator = RemoteTotals::connect(&remote).await?;
         aggregator.import(&args.group, &totals).await

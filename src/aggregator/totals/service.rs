@@ -21,7 +21,8 @@ use crate::rpc::totals::MAX_IMPORTED_TOTALS;
 use crate::rpc::turns::ReadTurns;
 use crate::store::totals::{QUARTERS_KEPT_SECONDS, StoredTotals};
 use crate::types::{QUARTER_SECONDS, ROLLUP_SECONDS, State, Target, Timestamp, Total};
-use crate::workload::growth::{self, Growth};
+use crate::workload::growth;
+use crate::workload::sizing::{self, at_hand};
 
 const DEFAULT_HOURS: u32 = 48;
 const MAX_HOURS: u32 = 7 * 24;
@@ -75,8 +76,8 @@ impl GroupsService {
         past.retain(|total| total.is_complete);
         let mut reply = proto::GroupForecast {
             time_zone: totals.zone.iana_name().unwrap_or_default().to_owned(),
-            capacity: past.iter().rev().find_map(|total| total.capacity),
-            nodes: past.iter().rev().find_map(|total| total.nodes),
+            capacity: at_hand(&past, |total| total.capacity).and_then(|total| total.capacity),
+            nodes: at_hand(&past, |total| total.nodes).and_then(|total| total.nodes),
             ..proto::GroupForecast::default()
         };
         reply.trend = Some(trend(&past, reply.capacity));
@@ -111,17 +112,7 @@ impl GroupsService {
 fn trend(past: &[Total], capacity: Option<f64>) -> proto::group_forecast::Trend {
     use proto::group_forecast::Trend;
 
-    let growth_of = |target: Target, capacity| {
-        let points = past
-            .iter()
-            .filter_map(|t| Some((t.start, t.values[target]?)));
-        Growth::of(points, capacity).map(|growth| (target, growth))
-    };
-    let found = match growth_of(Target::Cpu, capacity) {
-        Err(growth::NoTrend::TooShort { .. }) => growth_of(Target::Requests, None),
-        found => found,
-    };
-    match found {
+    match sizing::trend(past, Target::Cpu, capacity) {
         Err(reason) => Trend::NoTrend(reason.to_string()),
         Ok((target, growth)) => Trend::Growth(proto::Growth {
             target: target_number(target),
