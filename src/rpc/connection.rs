@@ -13,13 +13,13 @@ use http_body_util::BodyExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::access::Peer;
-use super::slots::Slot;
+use super::slots::ConnectionSlot;
 
 /// What a server knows of the connection that a request came on.
 #[derive(Clone)]
 pub struct Caller {
     pub(super) peer: Peer,
-    pub(super) slot: Arc<Slot>,
+    pub(super) slot: Arc<ConnectionSlot>,
 }
 
 impl Caller {

@@ -20,7 +20,7 @@ use super::address::Address;
 use super::connection::{Caller, Connection, Io};
 use super::holder::Holder;
 use super::loopback::LoopbackUsers;
-use super::slots::{Slot, Slots};
+use super::slots::{ConnectionSlot, ConnectionSlots};
 use crate::daemon;
 
 /// A whole fleet reconnects at once after a restart.
@@ -72,7 +72,7 @@ pub struct Listener {
     audience: Audience,
     socket: Socket,
     cap: usize,
-    slots: Slots,
+    slots: ConnectionSlots,
     /// Connections whose peer is not yet known.
     greetings: JoinSet<Option<Connection>>,
     last_warning: Option<Instant>,
@@ -109,7 +109,7 @@ impl Listener {
             audience,
             socket,
             cap,
-            slots: Slots::new(cap),
+            slots: ConnectionSlots::new(cap),
             greetings: JoinSet::new(),
             last_warning: None,
         })
@@ -220,7 +220,7 @@ impl Identification {
 
 async fn connect(
     greeting: Greeting,
-    slot: Arc<Slot>,
+    slot: Arc<ConnectionSlot>,
     tls: Option<Arc<ServerTls>>,
 ) -> Option<Connection> {
     let (io, peer) = tokio::select! {

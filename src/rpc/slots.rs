@@ -15,9 +15,9 @@ const IDLE: Duration = Duration::from_secs(40);
 
 /// A listener's places for connections. Clones share them.
 #[derive(Clone)]
-pub(super) struct Slots(Arc<Mutex<SlotTable>>);
+pub(super) struct ConnectionSlots(Arc<Mutex<SlotTable>>);
 
-impl Slots {
+impl ConnectionSlots {
     pub fn new(cap: usize) -> Self {
         Self(Arc::new(Mutex::new(SlotTable::new(cap))))
     }
@@ -27,10 +27,10 @@ impl Slots {
     }
 
     /// At the cap, a connection with no call open gives up its place. `None` if all have one.
-    pub fn take(&self) -> Option<Arc<Slot>> {
+    pub fn take(&self) -> Option<Arc<ConnectionSlot>> {
         let evicted = Arc::new(Notify::new());
         let number = self.table().admit(evicted.clone(), Instant::now())?;
-        Some(Arc::new(Slot {
+        Some(Arc::new(ConnectionSlot {
             slots: self.clone(),
             number,
             evicted,
@@ -43,13 +43,13 @@ impl Slots {
 }
 
 /// One connection's place.
-pub(super) struct Slot {
-    slots: Slots,
+pub(super) struct ConnectionSlot {
+    slots: ConnectionSlots,
     number: u64,
     evicted: Arc<Notify>,
 }
 
-impl Slot {
+impl ConnectionSlot {
     /// Completes when the connection is to be closed.
     pub async fn ended(&self) {
         loop {
@@ -83,13 +83,13 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.slots.table().remove(self.number);
     }
 }
 
-pub(super) struct OpenCall(Arc<Slot>);
+pub(super) struct OpenCall(Arc<ConnectionSlot>);
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
