@@ -191,7 +191,7 @@ impl Session {
         if let Some(figure) = bound_prediction(&mut message, now) {
             let node = &self.hello.node;
             let why =
-                format_args!("node {node:?} reports an impossible `{figure}`, which is left out");
+                format_args!("node {node:?} reports an impossible `{figure}`, and counts as stale");
             self.fleet.problems.report_about("values", node, why);
         }
         if let Some(relay) = &self.relay {

@@ -2,7 +2,7 @@
 
 use super::convert::target_of;
 use super::proto;
-use crate::types::{Target, Timestamp};
+use crate::types::{Prediction, Target, Timestamp};
 
 /// The widest window that an agent can be set to.
 pub const MAX_WINDOW_SECONDS: u32 = 24 * 3600;
@@ -17,7 +17,8 @@ const MAX_BYTES_PER_SECOND: f64 = 1e13;
 const MAX_CSV_CPU: f64 = 1e15;
 
 /// Makes each impossible figure of a node's prediction missing, and cuts its life to its window.
-/// Returns the name of a measurement that was impossible, if any was.
+/// If that figure is a measured load or capacity, the whole prediction turns stale and its name is
+/// returned: a total without the node's share would be low, and one without the node is unknown.
 pub fn bound_prediction(message: &mut proto::Prediction, now: Timestamp) -> Option<&'static str> {
     if message.window_seconds > MAX_WINDOW_SECONDS {
         message.window_seconds = 1;
@@ -36,12 +37,16 @@ pub fn bound_prediction(message: &mut proto::Prediction, now: Timestamp) -> Opti
 
     let mut impossible = None;
     for (target, value) in message.observed.iter_mut().flat_map(fields) {
-        if drop_impossible(target, value) {
+        if drop_impossible(target, value) && target.adds_up() {
             impossible = Some(target.name());
         }
     }
     if drop_impossible(Target::Cpu, &mut message.capacity) {
         impossible = Some("capacity");
+    }
+    if impossible.is_some() {
+        let stale = Prediction::from(std::mem::take(message)).stale();
+        *message = proto::Prediction::new(&stale, &[]);
     }
     for (target, value) in message.estimate.iter_mut().flat_map(fields) {
         drop_impossible(target, value);
@@ -104,14 +109,25 @@ mod tests {
         for wild in [-1e9, -0.1, 1e9, f64::MAX, f64::NAN] {
             let mut expected = proto::Prediction::new(&prediction("a", 0.5), &[]);
             let mut message = expected.clone();
-            message.observed.as_mut().unwrap().requests = Some(wild);
-            expected.observed.as_mut().unwrap().requests = None;
+            message.observed.as_mut().unwrap().latency = Some(wild);
+            expected.observed.as_mut().unwrap().latency = None;
             (message.demand, expected.demand) = (Some(wild), None);
             message.forecasts[0].p90 = wild;
             expected.forecasts.remove(0);
 
-            assert_eq!(bound_prediction(&mut message, NOW), Some("requests"));
+            assert_eq!(bound_prediction(&mut message, NOW), None);
             assert_eq!(message, expected, "{wild}");
+        }
+    }
+
+    #[test]
+    fn an_impossible_load_makes_the_prediction_stale() {
+        let sound = prediction("a", 0.5);
+        for wild in [-1e9, 1e9, f64::NAN] {
+            let mut message = proto::Prediction::new(&sound, &[]);
+            message.observed.as_mut().unwrap().requests = Some(wild);
+            assert_eq!(bound_prediction(&mut message, NOW), Some("requests"));
+            assert_eq!(Prediction::from(message), sound.stale());
         }
     }
 

@@ -200,7 +200,7 @@ fn check_finds_a_certificate_that_the_aggregator_would_refuse() {
         let output = check(flags).output().unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
         assert!(
-            !output.status.success() && report.contains("tailcast certs agent"),
+            !output.status.success() && report.contains("needs that node's agent certificate"),
             "{report}"
         );
     }

@@ -8,6 +8,7 @@ use tailcast::daemon::now;
 use tailcast::publish::Filter;
 use tailcast::rpc::client::{Remote, subscribe};
 use tailcast::rpc::proto;
+use tailcast::rpc::totals::RemoteTotals;
 use tonic::Code;
 
 use super::security::{call, secured};
@@ -135,6 +136,8 @@ async fn an_admin_that_is_bound_to_a_group_sees_and_steers_no_other() {
     for _ in 0..3 {
         assert_eq!(subscriber.next().await.unwrap().source.group, "blog");
     }
+    let totals = RemoteTotals::connect(&site.remote(Some("admin-blogger"))).await;
+    assert_eq!(totals.unwrap().groups().await.unwrap(), ["blog"]);
     let rows = |mut command| stdout(&mut command).lines().count() - 1;
     assert_eq!(rows(call(&site, "history", "tls/admin-seller")), 1);
     assert_eq!(rows(blogger("history")), 0);

@@ -98,10 +98,9 @@ async fn is_denied(channel: &Channel, path: &str, request: &Encoded) -> bool {
     let codec = tonic_prost::ProstCodec::<Encoded, Encoded>::default();
     let requests = tonic::Request::new(tokio_stream::once(request.clone()));
     let reply = client.streaming(requests, path.parse().unwrap(), codec);
-    // A call that is in the schema and not served lets nobody in.
     reply
         .await
-        .is_err_and(|status| matches!(status.code(), Code::PermissionDenied | Code::Unimplemented))
+        .is_err_and(|status| status.code() == Code::PermissionDenied)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -129,7 +128,7 @@ async fn no_call_serves_a_certificate_without_a_role_or_of_another_group() {
     }
 
     let calls = calls();
-    assert!(calls.len() >= 14, "{calls:?}");
+    assert!(calls.len() >= 19, "{calls:?}");
     for (path, request) in &calls {
         assert!(is_denied(&no_role, path, request).await, "{path}");
         if CHECKED_ELSEWHERE.contains(&&**path) {

@@ -6,7 +6,7 @@ use tailcast::rpc::client::subscribe;
 use tailcast::rpc::history::read_group;
 use tailcast::rpc::proto;
 use tailcast::store::batch::MAX_UNPACKED_BYTES;
-use tailcast::types::{Cpu, Target, Window};
+use tailcast::types::{Cpu, State, Target, Window};
 use tonic::Code;
 
 use super::{assert_says, observing};
@@ -173,8 +173,8 @@ async fn impossible_figures_go_missing_and_no_prediction_outlives_its_window() {
     let _aggregator = site.start("");
     let mut link = Link::open(&site.remote(None), "web-1").await.unwrap();
     let mut wild = observing(2.0);
-    wild.observed.as_mut().unwrap().requests = Some(-1e9);
-    wild.observed.as_mut().unwrap().throughput = Some(1e300);
+    wild.observed.as_mut().unwrap().error_rate = Some(-1e9);
+    wild.observed.as_mut().unwrap().latency = Some(1e300);
     wild.expires = Some(now().plus_seconds(10 * 365 * 86_400).into());
     let mut subscriber = subscribe(site.remote(None), Filter::default());
     link.live.publish(wild).await;
@@ -183,7 +183,6 @@ async fn impossible_figures_go_missing_and_no_prediction_outlives_its_window() {
     let observed: Vec<_> = heard.outlook.observed.present().collect();
     assert_eq!(observed, [(Target::Cpu, 2.0)]);
     assert!(heard.expires <= now().plus_seconds(11), "{}", heard.expires);
-    site.expect_problem("reports an impossible");
 
     let window = Window {
         cpu: Some(Cpu::new(-1e9, 4.0, 1)),
@@ -201,4 +200,44 @@ async fn impossible_figures_go_missing_and_no_prediction_outlives_its_window() {
             ..window
         }]
     );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_node_that_reports_a_negative_load_does_not_lower_its_groups_total() {
+    let site = Site::new("");
+    let _aggregator = site.start("");
+    let mut subscriber = subscribe(site.remote(None), Filter::everything());
+    let mut links = Vec::new();
+    for node in ["wild", "sound"] {
+        links.push(Link::open(&site.remote(None), node).await.unwrap());
+    }
+    let report = async {
+        loop {
+            for (link, requests) in links.iter().zip([-1e9, 1000.0]) {
+                let mut prediction = observing(1.0);
+                prediction.observed.as_mut().unwrap().requests = Some(requests);
+                link.live.publish(prediction).await;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let first_total = async {
+        loop {
+            let heard = subscriber.next().await.unwrap();
+            match (
+                &*heard.source.node,
+                heard.outlook.observed[Target::Requests],
+            ) {
+                ("wild", requests) => assert_eq!((heard.state, requests), (State::Stale, None)),
+                ("", Some(total)) => return total,
+                _ => {}
+            }
+        }
+    };
+    let total = tokio::select! {
+        total = tokio::time::timeout(Duration::from_secs(60), first_total) => total.unwrap(),
+        never = report => never,
+    };
+    assert_eq!(total, 1000.0);
+    site.expect_problem("reports an impossible `requests`");
 }

@@ -19,6 +19,8 @@ fn shared_site() -> Site {
     std::fs::set_permissions(site.path(""), PermissionsExt::from_mode(0o755)).unwrap();
     std::fs::create_dir(site.path("nobody")).unwrap();
     site.log("web-1", []);
+    let ago = |seconds| jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds);
+    site.log("past", (600..900).rev().map(|seconds| (ago(seconds), 1)));
     site
 }
 
@@ -42,9 +44,14 @@ fn another_user_reads_but_neither_reports_nor_operates() {
         for command in ["watch --count 1", "history", "models list"] {
             stdout(&mut as_nobody(&site, &format!("{command} {address}")));
         }
-        let mut retrain = as_nobody(&site, &format!("models retrain {address}"));
-        let refusal = failure(&mut retrain, 1);
-        assert!(refusal.contains(why), "{refusal}");
+        for command in [
+            "models retrain",
+            "nodes forget web-1",
+            "import --group shop --log ../past.log --",
+        ] {
+            let refusal = failure(&mut as_nobody(&site, &format!("{command} {address}")), 1);
+            assert!(refusal.contains(why), "{command}: {refusal}");
+        }
 
         let flags = format!("--listen 127.0.0.1:0 --http 127.0.0.1:0 --aggregator {address}");
         let agent = format!("agent ../web-1.log --node web-2 --state-dir state {flags}");
