@@ -23,7 +23,7 @@ use crate::rpc::proto;
 use crate::rpc::proto::fleet_client::FleetClient;
 use crate::rpc::proto::report_request::Message;
 use crate::store::spool::Spool;
-use crate::types::{Prediction, Source, State, Timestamp};
+use crate::types::{Prediction, Source, Timestamp};
 
 const UPLOAD_BYTES: usize = 256 * 1024;
 const LONGEST_WAIT: Duration = Duration::from_secs(4);
@@ -131,18 +131,17 @@ impl Uplink {
                 .iter()
                 .find(|last| last.source.service == service.name);
             let last_end = last.map(|last| last.window_start.plus_seconds(window_seconds.into()));
+            let source = Source {
+                node: self.node.clone(),
+                service: service.name.clone(),
+                group: service.group.clone(),
+                backend: String::new(),
+            };
             Prediction {
-                source: Source {
-                    node: self.node.clone(),
-                    service: service.name.clone(),
-                    group: service.group.clone(),
-                    backend: String::new(),
-                },
                 window_start: last_end.unwrap_or(now).min(now).floor(window_seconds),
                 window_seconds,
                 expires: expiry(now, window_seconds),
-                state: State::Left,
-                ..Prediction::default()
+                ..Prediction::goodbye(source, now)
             }
         };
         self.services.iter().map(goodbye).map(Arc::new).collect()

@@ -61,6 +61,23 @@ fn eight_days_of_logs_foretell_the_daily_rise_and_reach_history() {
         jiff::Timestamp::now().as_second() - now
     );
     assert!((1.6..2.4).contains(&in_an_hour), "{in_an_hour}");
+    eventually("the group's forecast shows tomorrow's rise", 180, || {
+        let output = tailcast()
+            .args(["forecast", "--history", &grpc, "--json"])
+            .output();
+        let days: serde_json::Value = serde_json::from_slice(&output.unwrap().stdout).ok()?;
+        let requests_at = |ahead: i64| {
+            let mut rows = days["forecasts"].as_array()?.iter().rev();
+            let has_begun = |row: &serde_json::Value| row["at"].as_i64() <= Some(now + ahead);
+            rows.find(|row| row["target"] == "requests" && has_begun(row))?["p50"].as_f64()
+        };
+        let (before, during) = (requests_at(DAY)?, requests_at(DAY + 5_400)?);
+        ((0.4..0.6).contains(&before) && (1.6..2.4).contains(&during)).then_some(())
+    });
+    println!(
+        "tomorrow's, after {} s",
+        jiff::Timestamp::now().as_second() - now
+    );
     eventually("history holds every line", 180, || {
         let until = now.to_string();
         let rows = stdout(tailcast().args(["history", &grpc, "--until", &until]));

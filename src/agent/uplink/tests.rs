@@ -19,7 +19,7 @@ use crate::rpc::Address;
 use crate::rpc::proto::fleet_server::{Fleet, FleetServer};
 use crate::store::batch::Batch;
 use crate::store::spool::SealedBatch;
-use crate::types::Window;
+use crate::types::{State, Window};
 
 const MODEL: &[u8] = include_bytes!("../../../tests/fixtures/model-v1.model");
 const NOW: Timestamp = Timestamp::from_seconds(1_000);

@@ -57,6 +57,22 @@ async fn nodes_and_their_total_come_at_once_and_turn_stale_when_silent() {
 }
 
 #[tokio::test]
+async fn an_agent_that_is_stopped_has_left() {
+    let site = Site::new("");
+    let _aggregator = site.start("");
+    site.log("web-1", []);
+    let mut agent = Site::serve(&mut site.agent("web-1", ""));
+    let mut subscriber = subscribe(site.remote(None), Filter::default());
+    next_where(&mut subscriber, |one| one.state == State::WarmingUp).await;
+
+    agent.signal(rustix::process::Signal::TERM);
+
+    let last = next_where(&mut subscriber, |one| one.state == State::Left).await;
+    assert_eq!(last.source.node, "web-1");
+    assert!(agent.terminate().success());
+}
+
+#[tokio::test]
 async fn a_subscriber_that_stops_reading_delays_no_other_and_resumes_at_the_newest() {
     const SENT: u32 = 400;
     let site = Site::new("");
