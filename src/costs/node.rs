@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::calibration::Calibration;
+use super::calibration::NodeCalibration;
 use super::online::OnlinePrices;
 use super::prices::Prices;
 use super::saturation::unsaturated_cpu;
@@ -25,7 +25,7 @@ pub struct NodeCosts {
 
 struct GroupCosts {
     prices: Prices,
-    calibration: Calibration,
+    calibration: NodeCalibration,
     traffic: Traffic,
 }
 
@@ -43,9 +43,10 @@ impl NodeCosts {
     pub fn set_prices(&mut self, prices: Option<Prices>) {
         let earlier = self.group.take();
         self.group = prices.map(|prices| {
+            let earlier = earlier.as_ref().map(|group| &group.calibration);
             Box::new(GroupCosts {
+                calibration: NodeCalibration::after(earlier, prices.costs.idle(), prices.usual_cpu),
                 prices,
-                calibration: Calibration::after(earlier.as_ref().map(|group| &group.calibration)),
                 traffic: Traffic::default(),
             })
         });
@@ -128,7 +129,7 @@ impl GroupCosts {
                 estimate,
                 used,
             };
-            calibration.learn(priced, costs.idle());
+            calibration.learn(priced);
             prices.idle = calibration.gain * costs.idle() + calibration.offset;
             prices.gain = calibration.gain;
         }

@@ -13,6 +13,8 @@ use crate::types::{Template, Window};
 pub struct Prices {
     pub(super) vocabulary: Arc<Vocabulary>,
     pub(super) costs: Costs,
+    /// The median node's mean CPU in training.
+    pub(super) usual_cpu: f64,
     /// The CPU that this node needs for the same requests, over the group's median node's.
     pub gain: f64,
     pub idle: f64,
@@ -20,12 +22,13 @@ pub struct Prices {
 
 impl Prices {
     /// Those of the group's median node.
-    pub fn new(vocabulary: Arc<Vocabulary>, costs: Costs) -> Self {
+    pub fn new(vocabulary: Arc<Vocabulary>, costs: Costs, usual_cpu: f64) -> Self {
         Self {
             vocabulary,
             gain: 1.0,
             idle: costs.idle(),
             costs,
+            usual_cpu,
         }
     }
 

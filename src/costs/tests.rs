@@ -35,7 +35,11 @@ fn prices(level: f32) -> Option<Prices> {
         usual_in_flight: 1.0,
     };
     let vocabulary = Vocabulary::new(templates.into(), 2, &[]);
-    Some(Prices::new(Arc::new(vocabulary), costs))
+    Some(Prices::new(
+        Arc::new(vocabulary),
+        costs,
+        0.7 * f64::from(level),
+    ))
 }
 
 impl SimulatedNode {
@@ -167,7 +171,7 @@ fn new_prices_are_drift_only_if_they_fit_far_worse_than_the_last() {
         let mut node = SimulatedNode::new(1, 1.9);
         node.run(180);
         node.costs.set_prices(prices(level));
-        let (used, demand) = node.run(120);
+        let (used, demand) = node.run(150);
         assert_near(demand, used, 0.1);
         assert_near(node.costs.drift().unwrap(), drift, 0.1);
     }

@@ -151,6 +151,8 @@ impl Page<'_, '_> {
         })?;
         let help = "CPU that all of the last window's requests would need.";
         self.gauge("cpu_demand_cores", help, |o| o.demand)?;
+        let help = "CPU that the node needs for the same requests, over its model's prices.";
+        self.gauge("cpu_gain_ratio", help, |o| o.gain)?;
         let help = "The share of requests whose template the model has not seen.";
         self.gauge("unknown_template_ratio", help, |o| {
             Some(o.drift?.unknown_share)

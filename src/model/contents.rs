@@ -120,7 +120,13 @@ impl Model {
 
     /// Those of the group's median node, if it has costs.
     pub fn prices(&self) -> Option<Prices> {
-        let vocabulary = self.contents.layout.vocabulary.clone();
-        Some(Prices::new(vocabulary, self.costs()?.clone()))
+        let layout = &self.contents.layout;
+        let usual_cpu = layout.scales[layout.position(Target::Cpu)?].typical;
+        let costs = self.costs()?.clone();
+        Some(Prices::new(
+            layout.vocabulary.clone(),
+            costs,
+            usual_cpu.into(),
+        ))
     }
 }

@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Model, Summary, Validation};
 pub use file::MAX_MODEL_BYTES;
-pub use preset::Preset;
 pub use runner::{Replay, Runner};
 
 /// A trained network that can be asked for a prediction.
@@ -39,4 +38,14 @@ impl Network {
             Self::Cgp => "cgp",
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Preset {
+    /// The most accurate settings
+    #[default]
+    Default,
+    /// The networks as their papers describe them
+    Published,
 }

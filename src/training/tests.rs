@@ -215,6 +215,36 @@ fn nodes_of_any_size_and_speed_give_the_median_nodes_costs() {
 }
 
 #[test]
+fn each_node_of_a_mixed_group_publishes_its_own_demand_and_no_drift() {
+    let histories = [(1, 0.5), (2, 1.0), (3, 1.9)].map(|(seed, slowness)| {
+        Server {
+            seed,
+            slowness,
+            capacity: 16.0,
+            ..SERVER
+        }
+        .history(180)
+    });
+    let model = Arc::new(fit_costs(&histories).unwrap());
+    for history in &histories {
+        let mut forecaster = crate::forecast::Forecaster::new(1);
+        forecaster.set_model(Some(model.clone()));
+        let outlooks = history
+            .windows
+            .iter()
+            .map(|window| forecaster.observe(window));
+        let last = outlooks.reduce(|_, later| later).unwrap();
+        let used = last.observed[Target::Cpu].unwrap();
+        assert!((last.demand.unwrap() / used - 1.0).abs() < 0.05, "{last:?}");
+        assert!(
+            last.unexplained_cpu.unwrap().abs() < 0.02 * used,
+            "{last:?}"
+        );
+        assert!((last.drift.unwrap().cost_ratio.unwrap() - 1.0).abs() < 0.02);
+    }
+}
+
+#[test]
 fn one_lying_node_is_left_out_and_changes_no_cost() {
     let lies: [fn(&mut Window, &mut Rng); 5] = [
         |window, rng| window.cpu = Some(Cpu::new(3.0 * rng.f32(), 4.0, 1)),

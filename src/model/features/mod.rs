@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::preset::{Design, Preset};
+use super::Preset;
 use crate::costs::fitted::{Costs, Linear};
 use crate::costs::vocabulary::Vocabulary;
 use crate::types::{Target, Window};
@@ -89,10 +89,6 @@ pub struct FeatureLayout {
 }
 
 impl FeatureLayout {
-    pub fn design(&self) -> &'static dyn Design {
-        self.preset.design()
-    }
-
     /// A target's place in `scales`.
     pub fn position(&self, target: Target) -> Option<usize> {
         self.scales.iter().position(|scale| scale.target == target)

@@ -3,8 +3,7 @@
 mod anchored;
 mod published;
 
-use serde::{Deserialize, Serialize};
-
+use super::Preset;
 use super::features::{Basis, Encoder, FeatureLayout, Frame};
 use super::past::Pasts;
 use super::predictors::{Band, Label, LstmRole, QuantileOffsets, TrainedCgp};
@@ -12,16 +11,6 @@ use crate::nn::cgp::Search;
 use crate::nn::lstm::{Cell, Lstm, Optimiser, Read};
 use crate::types::Template;
 pub use published::{CGP_LAGS, sliding_inputs};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Preset {
-    /// The most accurate settings
-    #[default]
-    Default,
-    /// The networks as their papers describe them
-    Published,
-}
 
 impl Preset {
     pub fn design(self) -> &'static dyn Design {
@@ -33,6 +22,12 @@ impl Preset {
 
     pub fn settings(self) -> &'static PresetSettings {
         self.design().settings()
+    }
+}
+
+impl FeatureLayout {
+    pub fn design(&self) -> &'static dyn Design {
+        self.preset.design()
     }
 }
 
