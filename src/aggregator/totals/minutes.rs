@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::member::GroupMember;
-use crate::costs::SATURATED;
+use crate::costs::is_saturated;
 use crate::types::{ByTarget, Latency, ROLLUP_SECONDS, Target, Timestamp, Total, Window};
 
 /// A node that has logged this much of a minute has told all that matters of it.
@@ -135,7 +135,7 @@ impl MinuteSum {
         self.measured_requests += requests * share;
         let Some(slowness) = slowness else { return };
         let (mut wanted, capacity) = (f64::from(cpu.used), f64::from(cpu.capacity));
-        if wanted >= SATURATED * capacity && window.rejected() > 0 {
+        if is_saturated(wanted, capacity) && window.rejected() > 0 {
             wanted *= (requests / (requests - window.rejected() as f64)).min(MAX_DEMAND_RATIO);
         }
         let seconds = f64::from(window.logged_seconds) * share / slowness;

@@ -16,6 +16,8 @@ use crate::types::{
 const FAR_HOURS: [u32; 7] = [1, 2, 3, 6, 12, 24, 48];
 /// They move only with each quarter of an hour, and take milliseconds to make.
 const FAR_REFRESH_SECONDS: f64 = 300.0;
+/// Autoscalers look this far ahead. The minutes have no forecast for up to one after a restart.
+const ALWAYS_SECONDS: u32 = 300;
 /// The most windows that wait for a forecaster that is being loaded, warmed or saved.
 const MAX_WAITING: usize = 120;
 
@@ -159,10 +161,10 @@ impl TotalPublisher {
         for near in self.near.chunk_by(|a, b| a.target == b.target) {
             let last = near[near.len() - 1];
             let far = self.far.iter().filter(|far| far.target == last.target);
-            let until = far.clone().next().map(|far| far.horizon_seconds);
+            let first_far = far.clone().next().map(|far| far.horizon_seconds);
+            let until = first_far.unwrap_or(0).max(ALWAYS_SECONDS + 1);
             let gaps = HORIZONS_SECONDS.into_iter();
-            let gaps =
-                gaps.filter(|&seconds| seconds > last.horizon_seconds && Some(seconds) < until);
+            let gaps = gaps.filter(|&seconds| seconds > last.horizon_seconds && seconds < until);
             let stand_ins = gaps.map(|horizon_seconds| Forecast {
                 horizon_seconds,
                 at: last
@@ -176,7 +178,7 @@ impl TotalPublisher {
                     peak: last
                         .peak
                         .map(|peak| peak.max(far.quantiles.p90))
-                        .filter(|_| Some(far.horizon_seconds) == until),
+                        .filter(|_| Some(far.horizon_seconds) == first_far),
                     ..*far
                 }
             }));

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::costs::SATURATED;
+use crate::costs::is_saturated;
 use crate::publish::load;
 use crate::types::{
     ByTarget, Outlook, Prediction, State, Target, Template, TemplateCost, Timestamp, Total,
@@ -132,8 +132,10 @@ impl RunningSum {
 
     fn add_cpu(&mut self, outlook: &Outlook, slowness: f64) {
         let used = outlook.observed[Target::Cpu];
-        let wanted = match used.and_then(|used| load::utilisation(outlook, used)) {
-            Some(SATURATED..) => load::present_demand(outlook, Target::Cpu),
+        let wanted = match used.zip(outlook.capacity) {
+            Some((used, capacity)) if is_saturated(used, capacity) => {
+                load::present_demand(outlook, Target::Cpu)
+            }
             _ => used,
         };
         for (figure, cores) in [

@@ -2,12 +2,17 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::member::{GroupMember, Presence};
+use super::ledger::{LEDGER, TotalsLedger};
+use super::member::{GroupMember, MEMBERS, Presence};
 use super::members::Members;
 use super::minutes::MinuteSums;
 use super::publisher::TotalPublisher;
+use crate::daemon::StateDir;
 use crate::forecast::{Forecaster, GroupForecaster};
 use crate::publish::samples::{NOW, prediction};
+use crate::store::sqlite::Sqlite;
+use crate::store::totals::{GroupDocuments, StoredTotals};
+use crate::store::{Retention, Store};
 use crate::types::{
     Cpu, Prediction, State, Target, Template, TemplateCount, Timestamp, Total, Window,
 };
@@ -308,4 +313,30 @@ fn a_saturated_nodes_demand_includes_what_it_turned_away() {
     let mut sums = MinuteSums::new(NOW..NOW.plus_seconds(60), Vec::new());
     sums.add("a", "web", [window].into_iter());
     assert_eq!(sums.finish()[0].values[Target::Cpu], Some(6.0));
+}
+
+/// It was written by an aggregator whose three to five nodes had 240 requests a second.
+#[tokio::test]
+async fn totals_of_the_first_format_open() {
+    let directory = tempfile::tempdir().unwrap();
+    let fixture = include_bytes!("../../../tests/fixtures/totals-v1.db.zst");
+    let file = zstd::decode_all(&fixture[..]).unwrap();
+    std::fs::write(directory.path().join("totals.db"), file).unwrap();
+    let state = StateDir::open(directory.path()).unwrap();
+    let store = Sqlite::open(&state, Retention::default()).unwrap();
+    let documents = GroupDocuments::new(store.shelf(), "shop");
+
+    let members: Vec<GroupMember> = documents.load(MEMBERS).await.unwrap().unwrap();
+    assert_eq!(
+        (&*members[0].node, members[0].presence),
+        ("pod-1", Presence::Left)
+    );
+    let ledger: TotalsLedger = documents.load(LEDGER).await.unwrap().unwrap();
+    let summed = Timestamp::MIN..ledger.summed_until.unwrap();
+    let minutes = StoredTotals(&documents).minutes(summed.clone()).await;
+    let quarters = StoredTotals(&documents).quarters(summed).await;
+    for totals in [minutes, quarters] {
+        let requests = totals.unwrap().last().unwrap().values[Target::Requests];
+        assert!((230.0..250.0).contains(&requests.unwrap()), "{requests:?}");
+    }
 }

@@ -32,7 +32,7 @@ impl TotalsPage {
         }
     }
 
-    /// Lays totals over the page's, and returns those that make a difference to a forecast.
+    /// Lays totals over the page's, and returns the complete ones that are new or changed.
     pub fn merge(&mut self, origin: Origin, totals: &[Total]) -> Vec<Total> {
         let mut news = Vec::new();
         self.put(origin, totals, |new, old| {
@@ -43,8 +43,7 @@ impl TotalsPage {
                 (Origin::Measured, Some(old)) if knows_more(&new, &old) => new,
                 (Origin::Measured, Some(old)) => old,
             };
-            let was_known = old.is_some_and(|old| old.is_complete && agree(&old, &merged));
-            news.extend((merged.is_complete && !was_known).then_some(merged));
+            news.extend((merged.is_complete && old != Some(merged)).then_some(merged));
             merged
         });
         news

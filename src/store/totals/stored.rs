@@ -85,7 +85,7 @@ impl StoredTotals<'_> {
     }
 
     /// Keeps sorted minutes that were summed from the nodes' history, where they know more than
-    /// the stored ones. Returns the totals that make a difference to a forecast.
+    /// the stored ones. Returns the complete totals that are new or changed.
     pub async fn measure(&self, minutes: &[Total], now: Timestamp) -> Result<Vec<Total>> {
         let mut news = Vec::new();
         for minutes in QUARTERS.pages(minutes) {

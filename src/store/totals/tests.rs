@@ -47,7 +47,12 @@ fn rates(totals: anyhow::Result<Vec<Total>>) -> Vec<f64> {
 async fn a_sum_that_knows_more_amends_totals_and_one_that_knows_less_does_not() {
     let (_directory, _, documents) = shelf();
     let stored = StoredTotals(&documents);
-    for (requests, news, kept) in [(20.0, 30, 20.0), (30.0, 30, 30.0), (10.0, 0, 30.0)] {
+    for (requests, news, kept) in [
+        (20.0, 30, 20.0),
+        (20.5, 30, 20.5),
+        (20.5, 0, 20.5),
+        (10.0, 0, 20.5),
+    ] {
         let minutes = steps(30, 60, requests);
         assert_eq!(stored.measure(&minutes, NOW).await.unwrap().len(), news);
         assert_eq!(rates(stored.minutes(ALWAYS).await), [kept; 30]);

@@ -139,8 +139,8 @@ fn deploy_at_constant_demand(sites: &[&Site]) -> (Range<f64>, Duration) {
     let pause = std::thread::scope(|scope| {
         let _running = running;
         scope.spawn(move || balance(sites[0], &ready, &stopped));
-        eventually("five minutes are forecast", 240, || {
-            has_forecasts(watched, 300)
+        eventually("the minutes have forecasts", 240, || {
+            has_forecasts(watched, 900)
         });
         watch(10);
         (0..2).for_each(|_| deployment.add());
@@ -162,7 +162,7 @@ fn deploy_at_constant_demand(sites: &[&Site]) -> (Range<f64>, Duration) {
         assert!(aggregators[0].terminate().success());
         let stopped = Instant::now();
         aggregators[0] = sites[0].start("");
-        let upper = eventually("forecasts are back", 60, || has_forecasts(sites[0], 60));
+        let upper = eventually("forecasts are back", 60, || has_forecasts(sites[0], 300));
         assert!((upper / DEMAND - 1.0).abs() <= 0.15, "{upper}");
         assert_eq!(
             metric(&sites[0].http, "tailcast_group_nodes_expected"),
