@@ -19,7 +19,8 @@ const REFRESH_WINDOWS: usize = 10;
 #[derive(Default)]
 pub struct YoungGroup {
     seen: Vec<ByTarget<Option<f64>>>,
-    sides: ByTarget<Option<f64>>,
+    /// The median, and the widest that a side of a band may be.
+    spreads: ByTarget<Option<(f64, f64)>>,
 }
 
 impl YoungGroup {
@@ -27,21 +28,23 @@ impl YoungGroup {
     pub fn add(&mut self, total: &Total) -> bool {
         self.seen.push(total.values);
         if self.seen.len().is_multiple_of(REFRESH_WINDOWS) {
-            let side = |target: Target| {
+            let spread = |target: Target| {
                 let at = |share| quantile(self.seen.iter().filter_map(|v| v[target]), share);
-                Some(SIDE_SHARE * (at(0.9)? - at(0.1)?))
+                Some((at(0.5)?, SIDE_SHARE * (at(0.9)? - at(0.1)?)))
             };
-            self.sides = ByTarget::from_fn(|target| target.adds_up().then(|| side(target))?);
+            self.spreads = ByTarget::from_fn(|target| target.adds_up().then(|| spread(target))?);
         }
         self.seen.len() < YOUNG_WINDOWS
     }
 
+    /// A young median still follows noise. The side that it has strayed to is shortened, by up to half.
     pub fn narrow(&self, forecast: &mut Forecast) {
-        if let (Some(side), ..=REACH_SECONDS) =
-            (self.sides[forecast.target], forecast.horizon_seconds)
-        {
+        let spread = self.spreads[forecast.target];
+        if let (Some((median, side)), ..=REACH_SECONDS) = (spread, forecast.horizon_seconds) {
             let band = &mut forecast.quantiles;
-            (band.p10, band.p90) = (band.p10.max(band.p50 - side), band.p90.min(band.p50 + side));
+            let reach = |strayed: f64| side - strayed.max(0.0).min(side / 2.0);
+            band.p10 = band.p10.max(band.p50 - reach(median - band.p50));
+            band.p90 = band.p90.min(band.p50 + reach(band.p50 - median));
         }
     }
 }
