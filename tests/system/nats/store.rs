@@ -54,7 +54,7 @@ async fn a_cluster_does_what_every_store_must() {
     let nats = Nats::cluster();
     suite::run(&open(&nats).await).await;
     let streams = nats.streams("tailcast");
-    assert_eq!(streams.len(), 9);
+    assert_eq!(streams.len(), 10);
     for stream in streams {
         assert_eq!(stream["config"]["num_replicas"], 3);
     }
