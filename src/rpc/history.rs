@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use tonic::transport::Channel;
 
@@ -131,7 +131,9 @@ impl Selection<'_> {
         let narrows = self.group.is_none() && all.iter().any(is_on_node);
         let candidates = all.iter().filter(|series| !narrows || is_on_node(series));
         let groups = candidates.map(|series| series.name.group.as_str());
-        let group = choose_group(groups, self.group)?.to_owned();
+        let group = choose_group(groups, self.group)
+            .context("in what agents have stored, which leaves out imports")?
+            .to_owned();
         all.retain(|series| {
             series.name.group == group && (self.node.is_none() || is_on_node(series))
         });
