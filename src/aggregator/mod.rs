@@ -4,6 +4,7 @@ mod admin;
 mod agents;
 mod archive;
 mod certificates;
+mod erase;
 mod fleet;
 mod groups;
 mod ingest;
@@ -162,6 +163,7 @@ async fn grpc_routes(fleet: &Arc<Fleet>) -> Result<Routes> {
         .add_service(agents::service(fleet.clone()))
         .add_service(keda::service(fleet.hub.clone()))
         .add_service(totals::service(fleet.clone()))
+        .add_service(erase::service(fleet.clone()))
         .add_service(admin::history_service(fleet.clone()))
         .add_service(admin::models_service(fleet.clone())))
 }

@@ -10,6 +10,7 @@ mod certs;
 mod check;
 mod control;
 mod demo;
+mod erase;
 mod forecast;
 mod generate;
 mod history;
@@ -80,6 +81,7 @@ enum Command {
     Import(import::Args),
     Models(models::Args),
     Nodes(nodes::Args),
+    Erase(erase::Args),
     Certs(certs::Args),
     Manual(manual::Args),
 }
@@ -105,6 +107,7 @@ impl Command {
             Self::Import(args) => import::run(args),
             Self::Models(args) => models::run(args),
             Self::Nodes(args) => nodes::run(args),
+            Self::Erase(args) => erase::run(args),
             Self::Certs(args) => certs::run(args),
             Self::Manual(args) => manual::run(args),
         }

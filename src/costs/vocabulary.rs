@@ -1,5 +1,7 @@
 //! The templates that a group prices, and a window's requests in their terms.
 
+use std::collections::{BTreeMap, HashSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::templates::Rules;
@@ -49,6 +51,28 @@ impl Vocabulary {
 
     pub fn templates(&self) -> &[Template] {
         &self.templates
+    }
+
+    /// Gives templates other texts. Each keeps its slot, unless its new text has one already.
+    pub fn rename(&mut self, rename: impl Fn(&Template) -> Template) {
+        let mut slots: BTreeMap<_, _> = self.slots.iter().copied().collect();
+        for template in &mut self.templates {
+            let new = rename(template);
+            let old = std::mem::replace(template, new);
+            if old != *template
+                && let Some(slot) = slots.remove(&old.id())
+            {
+                slots.entry(template.id()).or_insert(slot);
+            }
+        }
+        self.slots = slots.into_iter().collect();
+    }
+
+    /// Forgets the slots of those of these templates that it knows by their ids alone.
+    pub fn forget_aliases(&mut self, ids: &HashSet<TemplateId>) {
+        let own: HashSet<_> = self.templates.iter().map(Template::id).collect();
+        self.slots
+            .retain(|(id, _)| own.contains(id) || !ids.contains(id));
     }
 
     /// The shared one included.

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod block;
 pub mod choice;
+pub mod erase;
 mod expiry;
 #[cfg(feature = "nats")]
 pub mod jetstream;
@@ -32,7 +33,7 @@ use totals::Shelf;
 /// A write that returns `Ok` survives a crash, and every later read sees it. After an error it may
 /// or may not have happened, so each is safe to repeat. Names are arbitrary text.
 #[tonic::async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: erase::Erase + Send + Sync {
     /// Keeps the batches whose sequence is above any kept before for that node and instance, and
     /// returns how many those were.
     async fn append(&self, shipment: Upload) -> Result<usize>;

@@ -25,6 +25,7 @@ pub async fn run(store: &dyn Store) {
     a_large_model_comes_back_until_removed(store).await;
     one_of_racing_swaps_wins(store).await;
     the_shelf_keeps_groups_apart_and_refuses_an_old_revision(store).await;
+    an_erasure_takes_what_it_names_and_no_more(store).await;
 }
 
 pub fn window(second: i64, served: u32) -> Window {
@@ -202,6 +203,67 @@ async fn a_large_model_comes_back_until_removed(store: &dyn Store) {
     for _ in 0..2 {
         store.remove_model("shop", "1").await.unwrap();
         assert_eq!(store.model("shop", "1").await.unwrap(), None);
+    }
+}
+
+async fn an_erasure_takes_what_it_names_and_no_more(store: &dyn Store) {
+    let nodes = ["edited", "removed", "spared"];
+    // The first rollups fill a block, the next stay open, and the last batch is not compacted.
+    let batch = |node, sequence: u64| {
+        let minutes =
+            200 * sequence as i64..200 * sequence as i64 + [130, 1, 1, 1][sequence as usize];
+        shipment(
+            node,
+            [(
+                sequence + 1,
+                minutes.map(|minute| window(60 * minute, 1)).collect(),
+            )],
+        )
+    };
+    for sequence in 0..3 {
+        let due = now().plus_seconds(COMPACT_AFTER_SECONDS + 1);
+        store.maintain(due).await.unwrap();
+        for node in nodes {
+            store.append(batch(node, sequence)).await.unwrap();
+        }
+    }
+    let rename = |sealed: &[u8]| {
+        let mut batch = Batch::open(sealed).unwrap();
+        for window in &mut batch.windows {
+            window.templates[0].template = Template::new("{erased}");
+        }
+        Some(batch.seal())
+    };
+    let edited = [series("edited"), series("nobody")];
+    store
+        .rewrite(&edited, std::sync::Arc::new(rename))
+        .await
+        .unwrap();
+    for _ in 0..2 {
+        store
+            .rewrite(&edited, std::sync::Arc::new(|_: &[u8]| None))
+            .await
+            .unwrap();
+        store.remove_series(&[series("removed")]).await.unwrap();
+        store.purge().await.unwrap();
+    }
+
+    for resolution in [Resolution::Windows, Resolution::Minutes] {
+        let expected = [vec!["{erased}"; 132], vec![], vec!["GET /"; 132]];
+        for (node, expected) in nodes.into_iter().zip(expected) {
+            let windows = read(store, node, resolution, ALWAYS).await.windows;
+            let counts = windows.iter().flat_map(|window| &window.templates);
+            assert_eq!(
+                Vec::from_iter(counts.map(|count| count.template.text())),
+                expected
+            );
+        }
+    }
+    let listed = store.series(None).await.unwrap();
+    assert!(listed.iter().all(|series| series.name.node != "removed"));
+    assert_eq!(store.append(batch("edited", 2)).await.unwrap(), 0);
+    for node in nodes {
+        assert_eq!(store.append(batch(node, 3)).await.unwrap(), 1);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::store::{Resolution, Series, SeriesName, Upload};
 use crate::types::Timestamp;
 
 /// The key of the pieces of large blocks. A series' key has three tokens.
-const PIECES: &str = "pieces";
+pub const PIECES: &str = "pieces";
 
 pub struct HistoryStreams {
     pub shards: Vec<Shard>,
@@ -24,7 +24,7 @@ pub struct HistoryStreams {
 }
 
 impl HistoryStreams {
-    fn shard(&self, key: &str) -> &Shard {
+    pub fn shard(&self, key: &str) -> &Shard {
         let hash = xxhash_rust::xxh3::xxh3_64(key.as_bytes());
         &self.shards[(hash % self.shards.len() as u64) as usize]
     }

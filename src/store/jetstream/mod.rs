@@ -9,6 +9,7 @@
 //! A replica may die or race another at any step, and at worst leaves blocks that nothing points to.
 
 mod connect;
+mod erase;
 mod format;
 mod history;
 mod layout;

@@ -140,6 +140,18 @@ impl Stream {
         Ok(messages)
     }
 
+    /// The sequences of a key's messages, oldest first.
+    pub async fn sequences(&self, key: &str) -> Result<Vec<u64>> {
+        let mut sequences = Vec::new();
+        while let Some(message) = self
+            .first_from(key, sequences.last().unwrap_or(&0) + 1)
+            .await?
+        {
+            sequences.push(message.sequence);
+        }
+        Ok(sequences)
+    }
+
     async fn send(
         &self,
         key: &str,
@@ -188,6 +200,22 @@ impl Stream {
     pub async fn remove(&self, key: &str) -> Result<()> {
         let purge = || self.stream.purge().filter(self.subject(key));
         self.patiently(purge).await.map(drop)
+    }
+
+    /// Removes a key's messages before one that it has.
+    pub async fn remove_before(&self, key: &str, sequence: u64) -> Result<()> {
+        let purge = || (self.stream.purge().filter(self.subject(key))).sequence(sequence);
+        // Nothing is before the first, and a server may take 1 for no limit.
+        if sequence > 1 {
+            self.patiently(purge).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes one message, and has the servers overwrite it.
+    pub async fn delete(&self, sequence: u64) -> Result<()> {
+        let delete = || self.stream.delete_message(sequence);
+        self.patiently(delete).await.map(drop)
     }
 
     /// Removes the messages before `sequence`, and counts them.

@@ -1,6 +1,6 @@
 //! Sweeping the log into blocks, and keeping within the size limit. The server expires by age.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use async_nats::jetstream::stream::State;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -10,6 +10,7 @@ use super::format::{self, ChainHead, Entry};
 use super::history::{HistoryStreams, link, load, store};
 use super::layout::size_limit;
 use super::log::Shard;
+use crate::daemon;
 use crate::store::Usage;
 use crate::store::block::{self, Block, COMPACT_AFTER_SECONDS};
 use crate::types::Timestamp;
@@ -55,6 +56,28 @@ pub async fn maintain(history: &HistoryStreams, now: Timestamp) -> Result<Usage>
         }
     }
     Ok(usage)
+}
+
+/// Sweeps until no entry is left of those that the log holds now.
+pub async fn sweep_whole_log(history: &HistoryStreams) -> Result<()> {
+    for shard in &history.shards {
+        let last = shard.stream.info().await?.state.last_sequence;
+        // By this time every series is silent, so no last entry holds the log back.
+        let now = daemon::now().plus_seconds(86_400);
+        let mut attempts = 0;
+        while shard.stream.info().await?.state.first_sequence.max(1) <= last {
+            ensure!(attempts < 5, "other replicas keep sweeping the log");
+            Sweep {
+                history,
+                shard,
+                now,
+            }
+            .run()
+            .await?;
+            attempts += 1;
+        }
+    }
+    Ok(())
 }
 
 /// The streams have no `max_bytes`: a server sets that much aside, and would drop without a word.

@@ -3,6 +3,7 @@
 //! Models and totals have files of their own, so that they survive damage to the much larger history.
 
 pub(super) mod database;
+mod erase;
 mod history;
 mod salvage;
 mod scrub;

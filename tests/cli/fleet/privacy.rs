@@ -3,10 +3,12 @@
 use std::fmt::Write as _;
 use std::fs;
 
+use tailcast::daemon::now;
 use tailcast::store::batch::Batch;
+use tailcast::types::{Template, TemplateCount};
 
-use crate::support::fleet::Site;
-use crate::support::{eventually, repository};
+use crate::support::fleet::{Link, Site, Traffic, Uploader, seal};
+use crate::support::{eventually, failure, json, repository};
 
 const FORMAT: &str = "--format $msec|$host|$status|$request_uri";
 
@@ -156,4 +158,78 @@ fn an_upgraded_agent_sends_all_its_old_history_and_none_of_its_old_names() {
         &["}/feed", "/find?{#"],
         &["zqann", "/*/*/**", "/*?*"],
     );
+}
+
+/// Sends 200 seconds of history as a 0.1.0 agent would have, with these templates in each.
+async fn leak(mut uploader: Uploader, templates: &[&str]) {
+    let mut traffic = Traffic::new(1, 3, 20.0);
+    let windows = (-200..0).map(|second| {
+        let mut window = traffic.window(now().floor(1).plus_seconds(second), 1);
+        window
+            .templates
+            .extend(templates.iter().map(|text| TemplateCount {
+                template: Template::new(text),
+                served: 1 + second.unsigned_abs() as u32 % 3,
+                rejected: 0,
+            }));
+        window.sort_templates();
+        window
+    });
+    let batch = seal(windows.collect());
+    uploader.store(batch).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_admin_erases_names_and_a_node_from_history_and_models() {
+    let site = Site::new("training = { first_seconds = 120, effort = 0.01, nice = 0 }");
+    let _aggregator = site.start("");
+    let leaked = [
+        "GET /users/zqann/feed",
+        "GET /zqours/feed",
+        "select zqbob from t",
+        "select zqcat from t",
+    ];
+    leak(
+        Uploader::connect(&site.remote(None), "zqnode").await,
+        &[&leaked[..], &["select zqown from t"]].concat(),
+    )
+    .await;
+    let link = Link::open(&site.remote(None), "web-2").await.unwrap();
+    link.live.publish(super::observing(0.5)).await;
+    let current = || site.models("list")["groups"][0]["versions"][0]["version"].clone();
+    let first = eventually("there is a model", 120, || {
+        current().as_str().map(str::to_owned)
+    });
+    site.models(&format!("pin {first}"));
+    leak(link.history.clone(), &leaked).await;
+    let all = ["zqann", "zqours", "zqbob", "zqcat", "zqown", "zqnode"];
+    let before = requests(&site);
+    let erase = |flags: &str| site.run(&format!("erase --state-dir state --json {flags}"));
+
+    let planned = json(&mut erase("--relabel --reveal zqours --dry-run"));
+    assert!(planned["replacements"].to_string().contains(leaked[0]));
+    assert_eq!(
+        (&planned["blocks"], &planned["models"]),
+        (&2.into(), &1.into())
+    );
+    assert!(failure(&mut erase("--containing z"), 1).contains("3 characters"));
+    assert_holds(&site, &all, &[]);
+    assert_eq!(current(), first);
+
+    json(erase("--relabel --reveal zqours --containing ZQBOB --template").arg(leaked[3]));
+    assert_holds(
+        &site,
+        &["/users/{#", "{erased}", "zqours", "zqown"],
+        &["zqann", "zqbob", "zqcat"],
+    );
+    assert_eq!(requests(&site), before);
+    let version = &site.models("list")["groups"][0]["versions"][0];
+    assert!(version["version"] != first && version["stage"] == "pinned");
+
+    assert_eq!(json(&mut erase("--node zqnode"))["series"], 1);
+    assert_holds(&site, &["web-2", "zqours"], &["zqown", "zqnode"]);
+    let mut uploader = Uploader::connect(&site.remote(None), "web-2").await;
+    let file = uploader.fetch(current().as_str().unwrap()).await.unwrap();
+    let model = tailcast::model::Model::from_bytes(&file).unwrap();
+    assert!(model.vocabulary().contains(&Template::new(leaked[1])));
 }

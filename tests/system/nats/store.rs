@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tailcast::daemon::now;
 use tailcast::store::block::COMPACT_AFTER_SECONDS;
+use tailcast::store::erase::Erase;
 use tailcast::store::jetstream::JetStream;
 use tailcast::store::nats_config::NatsConfig;
 use tailcast::store::{Resolution, Retention, Store, StoredRecord, Upload};
@@ -46,6 +47,59 @@ async fn one_server_does_what_every_store_must() {
     let nats = Nats::single();
     suite::run(&open(&nats).await).await;
     assert!(nats.messages("-windows") > 0, "nothing was compacted");
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn what_is_erased_is_in_no_message() {
+    let nats = Nats::single();
+    let store = open(&nats).await;
+    for sequence in 1..=3 {
+        store.maintain(sweep_time()).await.unwrap();
+        // The first is stored in pieces.
+        let private = bulky(sequence, if sequence == 1 { 1 << 20 } else { 4000 });
+        for node in ["web-1", "web-2"] {
+            let upload = shipment(node, [(sequence as u64, vec![private.clone()])]);
+            store.append(upload).await.unwrap();
+        }
+    }
+    let bytes = || -> u64 {
+        let streams = nats.streams("tailcast");
+        streams
+            .iter()
+            .filter_map(|stream| stream["state"]["bytes"].as_u64())
+            .sum()
+    };
+    assert!(bytes() > 2 << 20);
+
+    let plain = |sealed: &[u8]| {
+        let mut batch = tailcast::store::batch::Batch::open(sealed).unwrap();
+        let backends = batch.backends.iter_mut().map(|(_, window)| window);
+        for window in batch.windows.iter_mut().chain(backends) {
+            window
+                .templates
+                .iter_mut()
+                .for_each(|count| count.template = Template::new("-"));
+            window.sort_templates();
+        }
+        Some(batch.seal())
+    };
+    store
+        .rewrite(&[series("web-1")], std::sync::Arc::new(plain))
+        .await
+        .unwrap();
+    store.purge().await.unwrap();
+    let spared = requests(&store, "web-2", Resolution::Windows).await;
+    assert_eq!(spared, one_each(1..=3));
+    store.remove_series(&[series("web-2")]).await.unwrap();
+    store.purge().await.unwrap();
+
+    // One private template alone takes 3,000.
+    assert!(bytes() < 3000, "{}", bytes());
+    assert_eq!(
+        requests(&store, "web-1", Resolution::Windows).await,
+        one_each(1..=3)
+    );
 }
 
 #[tokio::test]
