@@ -12,6 +12,8 @@ use crate::types::{Template, TemplateCost, TemplateCount, Window};
 
 /// How many templates [`NodeCosts::costliest`] names.
 const COSTLIEST: usize = 10;
+/// One with less of the load is not named, so that the masks of a warm-up fade within minutes.
+const LEAST_SHARE: f64 = 0.001;
 
 /// The group's prices, calibrated to this node. Until there are any, it finds prices of its own.
 #[derive(Default, Serialize, Deserialize)]
@@ -88,7 +90,9 @@ impl NodeCosts {
             })
         });
         let load = |cost: &TemplateCost| cost.cpu_seconds * cost.requests_per_second;
-        let mut costs: Vec<TemplateCost> = costs.filter(|cost| load(cost) > 1e-9).collect();
+        let mut costs: Vec<TemplateCost> = costs.collect();
+        let least = LEAST_SHARE * costs.iter().map(load).sum::<f64>();
+        costs.retain(|cost| load(cost) > least.max(1e-9));
         costs.sort_unstable_by(|a, b| load(b).total_cmp(&load(a)));
         costs.truncate(COSTLIEST);
         costs.shrink_to_fit();

@@ -176,3 +176,21 @@ fn new_prices_are_drift_only_if_they_fit_far_worse_than_the_last() {
         assert_near(node.costs.drift().unwrap(), drift, 0.1);
     }
 }
+
+#[test]
+fn the_masks_of_a_warm_up_fade_from_the_costliest() {
+    let mut node = SimulatedNode::new(1, 1.0);
+    node.run(60);
+    node.costs.observe(&Window {
+        logged_seconds: 1,
+        templates: vec![TemplateCount {
+            template: Template::new("GET /*"),
+            served: 30,
+            rejected: 0,
+        }],
+        ..Window::unknown(Timestamp::default(), 1)
+    });
+    assert_eq!(node.costs.costliest().len(), 3);
+    node.run(180);
+    assert_eq!(node.costs.costliest().len(), 2);
+}
