@@ -114,8 +114,7 @@ impl KeySets {
             query,
             #[inline(always)]
             |key, value| {
-                let key = u128::from(HashedText::read(key).hash);
-                sent = mix(sent, key << 1 | u128::from(value.is_some()));
+                sent = HashedText::extend(sent ^ u64::from(value.is_some()), key);
             },
         );
         self.recall(sent, query, false, lexicon)

@@ -256,18 +256,25 @@ impl<'a> HashedText<'a> {
         Self { text, hash: !hash }
     }
 
-    /// As [`Self::new`], but quick. Text too long for a name is hashed in part.
+    /// As [`Self::new`] for text that is not empty, but quick. Text too long for a name is hashed in part.
     #[inline(always)]
     pub fn read(part: Padded<'a>) -> Self {
-        let (mut hash, mut rest) = (0, part.take(MAX_NAME_BYTES + 1));
-        while !rest.is_empty() {
-            hash = mix(hash, rest.block::<1>().word(rest.len()));
-            rest = rest.skip(16);
-        }
         Self {
             text: part.text(),
-            hash,
+            hash: Self::extend(0, part),
         }
+    }
+
+    /// Mixes the start of a text into a hash. Even an empty text changes it.
+    #[inline(always)]
+    pub fn extend(hash: u64, part: Padded<'_>) -> u64 {
+        let mut hash = mix(hash, part.block::<1>().word(part.len()));
+        let mut rest = part;
+        while rest.len() > 16 {
+            rest = rest.take(MAX_NAME_BYTES + 1).skip(16);
+            hash = mix(hash, rest.block::<1>().word(rest.len()));
+        }
+        hash
     }
 
     /// As [`Self::read`], but long text is hashed whole.

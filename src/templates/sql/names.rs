@@ -3,6 +3,7 @@
 
 use foldhash::HashSet;
 
+use super::quotes::touches_text;
 use super::tokens::{BEFORE_TABLE, Clause, SqlTokens, TokenKind};
 use crate::logs::span;
 use crate::templates::lexicon::Lexicon;
@@ -40,11 +41,17 @@ pub fn account_start(tokens: &SqlTokens<'_>) -> Option<usize> {
 /// and then only in the places of names, since a client can mistake the server's mode.
 pub fn settle_double_quotes(tokens: &mut SqlTokens<'_>) {
     let is_quoted = |tokens: &SqlTokens<'_>, at: usize| tokens.0[at].kind == TokenKind::Quoted;
-    let is_ansi = (0..tokens.0.len()).any(|at| {
+    let has_stray_quote = || {
+        let is_string = |at: usize| tokens.0[at].kind == TokenKind::String;
+        (0..tokens.0.len())
+            .any(|at| (is_quoted(tokens, at) || is_string(at)) && touches_text(tokens, at))
+    };
+    let shows_mode = (0..tokens.0.len()).any(|at| {
         is_quoted(tokens, at)
             && tokens.0[at].clause == Clause::Tables
             && BEFORE_TABLE.iter().any(|word| tokens.near(at, -1).is(word))
     });
+    let is_ansi = shows_mode && !has_stray_quote();
     for at in 0..tokens.0.len() {
         if is_quoted(tokens, at) {
             let is_name = is_ansi && is_place_of_name(tokens, at);

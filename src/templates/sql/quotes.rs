@@ -64,18 +64,34 @@ fn is_stray(tokens: &SqlTokens<'_>, first_string: usize, at: usize) -> bool {
             && is_identifier(next)
             && (!takes_alias || is_identifier(before));
     }
-    let is_text = |other: &SqlToken<'_>| other.is_name() || other.kind == TokenKind::Number;
-    let is_prefix =
-        before.kind == TokenKind::Word && matches!(before.text, [b'x' | b'b' | b'n'] | [b'_', ..]);
-    let opens_oddly = at > first_string
-        && (!is_prefix || is_identifier(tokens.near(at, -2)))
-        && (is_identifier(before)
-            || (is_text(before) && before.touches(token))
-            || before.is(". !"));
-    let closes_oddly = (is_text(next) && token.touches(next))
-        || (is_identifier(next) && !is_alias_of_string(tokens, at + 1))
-        || next.is(". (");
-    opens_oddly || closes_oddly
+    let is_prefix = is_prefix(before) && !is_identifier(tokens.near(at, -2));
+    let opens_oddly =
+        at > first_string && !is_prefix && (is_identifier(before) || before.is(". ! )"));
+    let closes_oddly =
+        (is_identifier(next) && !is_alias_of_string(tokens, at + 1)) || next.is(". (");
+    // Nothing before the first string can be a value, and `LIKE'a%'` is valid.
+    let touches = match at == first_string {
+        true => is_text(next) && token.touches(next),
+        false => touches_text(tokens, at),
+    };
+    opens_oddly || closes_oddly || touches
+}
+
+/// Whether a quote of this token is next to a letter or digit, as an apostrophe or a quotation mark
+/// in prose is.
+pub fn touches_text(tokens: &SqlTokens<'_>, at: usize) -> bool {
+    let (before, token, next) = (tokens.near(at, -1), &tokens.0[at], tokens.near(at, 1));
+    (is_text(before) && before.touches(token) && !is_prefix(before))
+        || (is_text(next) && token.touches(next))
+}
+
+fn is_text(token: &SqlToken<'_>) -> bool {
+    token.is_name() || token.kind == TokenKind::Number
+}
+
+/// The `x` of `x'1F'`, or the character set in `_binary'…'`.
+fn is_prefix(token: &SqlToken<'_>) -> bool {
+    token.kind == TokenKind::Word && matches!(token.text, [b'x' | b'b' | b'n'] | [b'_', ..])
 }
 
 fn is_identifier(token: &SqlToken<'_>) -> bool {

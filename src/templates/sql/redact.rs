@@ -16,6 +16,9 @@ const MAX_STATEMENT_BYTES: usize = 16 * 1024;
 /// How the slow log writes a command, such as `Quit`.
 const ADMINISTRATOR: &[u8] = b"# administrator command: ";
 
+/// A line of comment this long is more likely the rest of a value, whose quote may lie past the cut.
+const LONG_COMMENT_BYTES: usize = 1024;
+
 /// No name of a table or column is longer.
 const MAX_NAME_BYTES: usize = 64;
 
@@ -62,6 +65,9 @@ impl Redactor {
         let mut copied = self.copy(text, false);
         if self.has_quoted_names {
             copied = self.copy_with_names(text);
+        }
+        if is_cut && lexer::is_cut_short(statement.text()) {
+            self.doubt_from_first_string();
         }
         let is_open = copied.is_none() && !is_cut;
         let was_open = std::mem::replace(&mut self.follows_open_quote, is_open);
@@ -166,17 +172,25 @@ impl Redactor {
                 self.doubt_from(self.out.len());
             }
             // After a stray quote, a `#` in the string hides the quote that would show it.
-            [b'#' | b'-', ..] if memchr2(b'\'', b'"', comment).is_some() => {
-                let mut outside_names = self.out.split(|&byte| byte == b'`').step_by(2);
-                let has_string = outside_names.any(|code| code.contains(&STRING));
-                if let Some(first) = memchr(STRING, &self.out).filter(|_| has_string) {
-                    self.doubt_from(first + 1);
-                }
+            [b'#' | b'-', ..]
+                if comment.len() > LONG_COMMENT_BYTES
+                    || memchr2(b'\'', b'"', comment).is_some() =>
+            {
+                self.doubt_from_first_string();
             }
             _ => {}
         }
         self.out.push(b' ');
         comment.len()
+    }
+
+    #[cold]
+    fn doubt_from_first_string(&mut self) {
+        let mut outside_names = self.out.split(|&byte| byte == b'`').step_by(2);
+        let has_string = outside_names.any(|code| code.contains(&STRING));
+        if let Some(first) = memchr(STRING, &self.out).filter(|_| has_string) {
+            self.doubt_from(first + 1);
+        }
     }
 
     #[cold]

@@ -230,6 +230,14 @@ fn nothing_is_text_after_a_string_that_may_end_elsewhere() {
         ),
         (b"select $$secret$$", "select …"),
         (
+            br#"select "5"7 is secret, from "secret" and secret"" from t"#,
+            "select ? …",
+        ),
+        (
+            b"update t set a='boys', is (secret) 'girls'",
+            "update t set a = ? …",
+        ),
+        (
             b"select 'a' kind, b from t where c = 'd' and e > now() - interval '1' day",
             "select ?, b from t where c = ? and e > now() - interval ? day",
         ),
