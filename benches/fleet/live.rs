@@ -22,6 +22,7 @@ use crate::support::fleet::{Link, Site};
 use crate::support::{Process, stdout};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     #[arg(long, default_value_t = 5000)]
     agents: u32,
