@@ -11,7 +11,7 @@ const MAX_CANARIES: usize = 25;
 const SLACK_WINDOWS: u32 = 120;
 /// A node that gets the model later than this into a trial has restarted, or is new.
 const LATE_SECONDS: f64 = 8.0;
-/// Such a node has lost the past that the networks read, and needs this long to gather another.
+/// Such a node must run this long before it is judged, which one that the model crashes never does.
 const RESETTLING_WINDOWS: u32 = 300;
 /// A longer step is a stopped aggregator or a leaping clock, and no time that a model has had.
 const LONGEST_STEP_SECONDS: f64 = 30.0;
@@ -109,7 +109,8 @@ impl Rollout {
         let resettled = late
             .iter()
             .filter(|node| windows_run(node) >= RESETTLING_WINDOWS);
-        let tested: Vec<_> = warm.iter().chain(resettled).copied().collect();
+        let resettled: Vec<_> = resettled.map(|node| without_errors(node)).collect();
+        let tested: Vec<_> = warm.into_iter().chain(&resettled).collect();
         self.has_seen_latecomer |= !late.is_empty();
         if tested.is_empty() && !late.is_empty() {
             // The wait for it must not pass for time in which it did well.
@@ -121,7 +122,7 @@ impl Rollout {
         // What troubles the other nodes as well is not the new model's fault.
         let control = Health::of(&others(sight, &trial.version), &config.drift);
         let reference = worse_of(control, trial.before);
-        let harm = reference.and_then(|reference| harm(&tested, &warm, reference, config));
+        let harm = reference.and_then(|reference| harm(&tested, reference, config));
         let seconds = config.rollout.canary_seconds;
         let is_harmful = self.harm.observe(harm.is_some(), clock, seconds / 2);
         let is_sound = self.health.observe(harm.is_none(), clock, seconds);
@@ -158,16 +159,20 @@ fn worse_of(a: Option<Health>, b: Option<Health>) -> Option<Health> {
     a.into_iter().chain(b).reduce(Health::or_worse)
 }
 
-/// An agent that was killed may have lost all that it had learned online. Its forecasts are then
-/// worse than the other nodes' under any model, so it is among the `tested` but not the `warm`.
-fn harm(
-    tested: &[&Prediction],
-    warm: &[&Prediction],
-    reference: Health,
-    config: &AggregatorConfig,
-) -> Option<String> {
+/// An agent that was killed may have lost its past. Its forecasts, the networks' too, are then worse
+/// than the other nodes' under any model, so only costs and unknown templates are evidence there.
+fn without_errors(node: &Prediction) -> Prediction {
+    let mut node = node.clone();
+    node.outlook.scores.clear();
+    if let Some(drift) = &mut node.outlook.drift {
+        drift.error_ratio = None;
+    }
+    node
+}
+
+fn harm(tested: &[&Prediction], reference: Health, config: &AggregatorConfig) -> Option<String> {
     let tolerance = config.rollout.tolerance;
-    let errors = health::live_error(warm).zip(reference.error);
+    let errors = health::live_error(tested).zip(reference.error);
     if let Some((now, before)) = errors.filter(|(now, before)| *now > before * tolerance) {
         return Some(format!(
             "its live error was {now:.2} of the last value's, against {before:.2} without it"

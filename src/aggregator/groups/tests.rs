@@ -382,11 +382,8 @@ fn kill(world: &mut World, version: &str) {
 
 #[test]
 fn a_killed_canarys_cold_start_is_not_blamed_on_the_model_but_its_misfit_is() {
-    let cold = |node: &Prediction| Signs {
-        error_ratio: match node.outlook.drift {
-            Some(drift) if drift.windows > 250 => 1.2,
-            _ => 2.0,
-        },
+    let cold = Signs {
+        error_ratio: 3.2,
         ..INACCURATE
     };
     for (nodes, kills_aggregator) in [(1, true), (3, false), (3, true)] {
@@ -397,7 +394,7 @@ fn a_killed_canarys_cold_start_is_not_blamed_on_the_model_but_its_misfit_is() {
             kill(&mut world, "second");
             let canary = world.group.trial.as_ref().unwrap().canaries[0].clone();
             let one_is_cold = |node: &Prediction| match node.source.node == canary {
-                true => cold(node),
+                true => cold,
                 false => WELL,
             };
             if kills_aggregator {
