@@ -160,6 +160,11 @@ impl Ensemble {
         let caution = 1.0 + untested * untested * self.horizon.powf(ERROR_GROWTH);
         let below = caution * self.stretch[0] * (median - low).max(0.0);
         let above = caution * self.stretch[1] * (high - median).max(0.0);
+        // The members learn from their recent errors, which a calm day leaves alike. So they
+        // believe too little in a rise that has come on time every day.
+        let median = members.unfailing.map_or(median, |(least, most)| {
+            median.clamp(least, most).min(members.ceiling)
+        });
         let (mut low, mut high) = (
             (median - below).max(0.0),
             (median + above).min(members.ceiling),

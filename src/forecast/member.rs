@@ -84,6 +84,7 @@ pub struct MemberForecasts {
     pub(super) unit: f32,
     pub(super) headroom: Option<f32>,
     pub(super) burst: f32,
+    pub(super) unfailing: Option<(f32, f32)>,
     pub(super) ceiling: f32,
 }
 
@@ -126,6 +127,7 @@ impl MemberForecasts {
             unit: online.unit,
             headroom: online.headroom,
             burst: online.burst,
+            unfailing: online.unfailing,
             ceiling,
         }
     }

@@ -65,6 +65,8 @@ pub struct OnlineForecasts {
     pub headroom: Option<f32>,
     /// How far single windows rise above a rollup's mean.
     pub burst: f32,
+    /// See [`Past::unfailing_move`].
+    pub unfailing: Option<(f32, f32)>,
 }
 
 /// What a forecast rested on, kept until its outcome can be learned from.
@@ -192,6 +194,7 @@ impl OnlineForecasters {
             gate: output.as_ref().map(|output| output.quantiles.map(value)),
             headroom: output.map(|output| output.headroom * unit),
             burst,
+            unfailing: self.past.unfailing_move(horizon.steps),
         };
         let example = PendingExample {
             base: last,

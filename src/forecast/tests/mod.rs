@@ -113,6 +113,38 @@ fn minutes_foresee_a_daily_cycle() {
 }
 
 #[test]
+fn a_rise_that_comes_every_day_is_foreseen_whole_after_a_calm_night() {
+    for noise in [0.0, 0.002] {
+        let window = |step: i64| {
+            let load = if (600..720).contains(&(step % 1_440)) {
+                3.0
+            } else {
+                1.0
+            };
+            cpu_window(
+                step,
+                60,
+                load + noise * Rng::with_seed(step as u64).f32(),
+                4.0,
+            )
+        };
+        let windows: Vec<_> = (0..4 * 1_440 + 570).map(window).collect();
+        let outlook = run(&mut Forecaster::new(60), &windows).pop().unwrap();
+        let median = |seconds| {
+            outlook
+                .forecast(Target::Cpu, seconds)
+                .unwrap()
+                .quantiles
+                .p50
+        };
+        assert!(
+            median(900) < 1.3 && (median(3_600) - 3.0).abs() < 0.05,
+            "{outlook:?}"
+        );
+    }
+}
+
+#[test]
 fn skimmed_windows_teach_the_minutes_as_much_as_observed_ones() {
     let windows = scheduled(20, 0..90);
     let [whole, skimmed] = [0, 80].map(|count| {

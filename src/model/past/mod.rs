@@ -10,6 +10,8 @@ mod recent;
 mod replay;
 mod smoothers;
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::analogues::Analogues;
@@ -24,6 +26,10 @@ use crate::types::{ByTarget, Target, Window};
 
 /// A new level counts as lasting after this many steps, by when forecasts should be back in shape.
 const SETTLING_STEPS: usize = 6;
+/// A move is unfailing if the last week's days all made it, and at least four are known.
+const UNFAILING_CYCLES: RangeInclusive<usize> = 4..=7;
+/// The members foresee a move of fewer usual steps than this by themselves.
+const UNFAILING_UNITS: f32 = 10.0;
 /// A target that has been missing for more steps than this gets no forecast.
 pub const PATIENCE_STEPS: u64 = 60;
 
@@ -107,6 +113,26 @@ impl Past {
             Err(_) => self.history.rewind(steps.unsigned_abs() as usize),
         }
         self.odd_events.move_by(steps as isize);
+    }
+
+    /// The range of values `horizon` steps on, if every recent day made the same large move from
+    /// where the series is now. For windows of under eight seconds, the cycle is the hour.
+    pub fn unfailing_move(&self, horizon: usize) -> Option<(f32, f32)> {
+        let period = self.periods.clock[1].filter(|&period| horizon <= period)?;
+        let cycles = ((self.history.len() - 1) / period).min(*UNFAILING_CYCLES.end());
+        let (now, lags) = (self.history.ago(0), (1..=cycles).map(|k| k * period));
+        let change = |lag| self.history.ago(lag - horizon) - self.history.ago(lag);
+        let least = lags.clone().map(change).fold(f32::MAX, f32::min);
+        let most = lags.clone().map(change).fold(f32::MIN, f32::max);
+        // Negative unless all went the same way.
+        let size = least.max(-most);
+        let is_unfailing = UNFAILING_CYCLES.contains(&cycles)
+            && size > UNFAILING_UNITS * self.smoothers.unit()
+            && most - least < size
+            && lags
+                .map(|lag| self.history.ago(lag))
+                .all(|then| (now - then).abs() < size / 2.0);
+        is_unfailing.then_some(((now + least).max(0.0), (now + most).max(0.0)))
     }
 
     /// Of the last 5, 15 and 60 values.
