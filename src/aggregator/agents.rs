@@ -24,6 +24,8 @@ const MAX_DOWNLOADS: usize = 128;
 /// Over all downloads. At 64 MB/s they leave the network and the core to predictions.
 const CHUNK_INTERVAL: Duration = Duration::from_millis(1);
 const CACHED_MODELS: usize = 8;
+/// Long enough for a rollout's rush, and short enough that an erased model is soon gone.
+const CACHED_FOR: Duration = Duration::from_secs(10);
 
 pub struct Agents {
     fleet: Arc<Fleet>,
@@ -32,7 +34,7 @@ pub struct Agents {
     downloads: Arc<Semaphore>,
     pace: Arc<Mutex<Interval>>,
     /// Verified files, the latest first.
-    models: Mutex<VecDeque<(proto::FetchModelRequest, Bytes)>>,
+    models: Mutex<VecDeque<(proto::FetchModelRequest, Bytes, tokio::time::Instant)>>,
 }
 
 pub fn service(fleet: Arc<Fleet>) -> fleet_server::FleetServer<Agents> {
@@ -99,7 +101,8 @@ impl Agents {
     async fn model(&self, wanted: proto::FetchModelRequest) -> tonic::Result<Bytes> {
         check_names([&wanted.group, &wanted.version])?;
         let mut cache = self.models.lock().await;
-        if let Some((_, file)) = cache.iter().find(|(cached, _)| *cached == wanted) {
+        cache.retain(|(.., read)| read.elapsed() < CACHED_FOR);
+        if let Some((_, file, _)) = cache.iter().find(|(cached, ..)| *cached == wanted) {
             return Ok(file.clone());
         }
         let file = groups::model_file(&self.fleet, &wanted.group, &wanted.version).await;
@@ -107,7 +110,7 @@ impl Agents {
         let file =
             file.ok_or_else(|| Status::not_found("the aggregator has no sound copy of it"))?;
         cache.truncate(CACHED_MODELS - 1);
-        cache.push_front((wanted, file.clone()));
+        cache.push_front((wanted, file.clone(), tokio::time::Instant::now()));
         Ok(file)
     }
 }

@@ -42,6 +42,9 @@ pub struct Args {
     /// With --relabel: one of the agents' `reveal` names, which stays (repeatable)
     #[arg(long, value_name = "NAME", requires = "relabel")]
     reveal: Vec<String>,
+    /// With --relabel: the agents' `split_by`, so that backends which they send as text stay
+    #[arg(long, value_name = "VARIABLE", requires = "relabel")]
+    split_by: Option<String>,
     /// Only in this group [default: all]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
@@ -76,6 +79,7 @@ pub fn run(mut args: Args) -> Result<()> {
         relabel: args.relabel.then_some(proto::Relabelling {
             routes: args.routes,
             reveal: args.reveal,
+            split_by: args.split_by,
         }),
         dry_run: args.dry_run,
     };

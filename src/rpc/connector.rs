@@ -28,7 +28,14 @@ pub(super) async fn connect(
     roles: &[Role],
 ) -> Result<(Connection, Holder)> {
     let path = directory.clone();
-    let read = move || anyhow::Ok((tls::client_config(&path)?, Revocations::read(&path)?));
+    let read = move || {
+        let (revoked, outcome) = Revocations::read_sound_lines(&path);
+        // One bad line must not cut an agent off.
+        if let Err(error) = outcome {
+            tracing::warn!("{error:#}");
+        }
+        anyhow::Ok((tls::client_config(&path)?, revoked))
+    };
     let (config, revoked) = off_thread(read).await?;
     let (host, _port) = address.rsplit_once(':').unwrap_or_default();
     let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;

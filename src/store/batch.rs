@@ -9,6 +9,7 @@ use std::io::{Read, Write};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use crate::model::past::LARGEST;
 use crate::types::{Cpu, Latency, Template, TemplateCount, Timestamp, Window};
 
 const VERSION: u8 = 1;
@@ -226,7 +227,10 @@ impl Columns {
 
     fn scalars(&self, row: usize, start: Timestamp) -> Option<Window> {
         let cpu = self.cpu.get(row)?.filter(|cpu| {
-            (cpu.0 + cpu.1 + cpu.2).is_finite() && cpu.0.min(cpu.1).min(cpu.2) >= 0.0
+            // A wrapped counter must not reach a group's total.
+            [cpu.0, cpu.1, cpu.2]
+                .iter()
+                .all(|figure| (0.0..=LARGEST).contains(figure))
         });
         let latency_micros = *self.latency_micros.get(row)?;
         Some(Window {

@@ -94,7 +94,7 @@ impl Disclosure {
     pub fn backend(&self, name: &str) -> String {
         match self.shows_backends {
             true => name.to_owned(),
-            false => self.lexicon.spell(name.as_bytes()).into_owned(),
+            false => self.lexicon.spell_host(name.as_bytes()).into_owned(),
         }
     }
 
@@ -114,5 +114,19 @@ impl Disclosure {
             }
             same
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_of_route_words_is_a_label_until_it_is_revealed() {
+        let disclosure = Disclosure::new(&[], &["Shop.example.com".into()], Some("$host")).unwrap();
+        for host in ["www.city-hotel.com", "global-logistics.de", "api"] {
+            assert!(disclosure.backend(host).starts_with("{#"), "{host}");
+        }
+        assert_eq!(disclosure.backend("shop.example.com"), "shop.example.com");
     }
 }

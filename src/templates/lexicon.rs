@@ -80,16 +80,29 @@ impl Lexicon {
         if plain.is_some() || self.revealed.is_empty() {
             return plain.map(Cow::Borrowed);
         }
+        self.revealed(name)
+    }
+
+    fn revealed<'a>(&self, name: &[u8]) -> Option<Cow<'a, str>> {
         let name = readable(name);
         (self.revealed.contains(&name.to_lowercase())).then_some(name.into())
     }
 
     /// The name as it may leave the node: itself, or its label.
     pub fn spell<'a>(&self, name: &'a [u8]) -> Cow<'a, str> {
+        self.or_label(name, self.public(name))
+    }
+
+    /// The same for a host. A tenant's domain is often made of route words, so those do not count.
+    pub fn spell_host<'a>(&self, name: &'a [u8]) -> Cow<'a, str> {
+        self.or_label(name, self.revealed(name))
+    }
+
+    fn or_label<'a>(&self, name: &'a [u8], text: Option<Cow<'a, str>>) -> Cow<'a, str> {
         if Label::is_label(name) {
             return String::from_utf8_lossy(name);
         }
-        self.public(name).unwrap_or_else(|| {
+        text.unwrap_or_else(|| {
             self.add_to_tally(name);
             Label::of(name).text().to_owned().into()
         })

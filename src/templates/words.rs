@@ -99,7 +99,7 @@ mod tests {
     #[test]
     fn people_tenants_titles_and_tokens_are_not() {
         let names = "ann ann.smith mark bill grant will max rose hunter baker wells banks james chris \
-            j.page a-b-c user42 shop-17 v123 acme acme-shop how-to-reset-my-password k3vq9xzp aBcD -- é";
+            he.bin fan.ping dev.merchant fares j.page a-b-c user42 shop-17 v123 acme acme-shop how-to-reset-my-password k3vq9xzp aBcD -- é";
         for name in names.split(' ') {
             assert!(!is_route_name(name), "{name}");
         }

@@ -44,7 +44,9 @@ impl Eraser {
             request.containing.iter().all(is_long),
             "a text to look for needs {LEAST_TEXT_CHARACTERS} characters or more"
         );
-        let rules = |it: &proto::Relabelling| Disclosure::new(&it.routes, &it.reveal, None);
+        let rules = |it: &proto::Relabelling| {
+            Disclosure::new(&it.routes, &it.reveal, it.split_by.as_deref())
+        };
         let eraser = Self {
             templates: request.templates.clone(),
             containing: request

@@ -124,6 +124,9 @@ fn qualifies_table(tokens: &SqlTokens<'_>, at: usize) -> bool {
         && (near(0).clause == Clause::Tables
             || near(3).is(". (")
             || (near(-1).is("for") && near(-2).is("value"))
+            || (near(-1).is("(") && near(-2).is("nextval lastval setval"))
+            || (near(-1).is("on") && !tokens.near(0, 0).is(DATA_STATEMENTS))
+            || (at == 1 && near(-1).is("explain"))
             || (near(0).clause == Clause::Other && !tokens.near(0, 0).is(DATA_STATEMENTS)))
 }
 

@@ -259,6 +259,20 @@ fn an_escaped_quote_costs_no_detail_once_the_statement_is_known() {
 }
 
 #[test]
+fn a_database_or_a_value_in_a_rare_place_stays_too() {
+    for statement in [
+        "select nextval(acme.order_seq)",
+        "drop index i on acme.orders",
+        "explain acme.orders",
+        r#"insert into t values (trim(both "x" from "acme"))"#,
+        r#"select a from t where c in (trim(leading "0" from "acme"))"#,
+    ] {
+        let template = fingerprint(statement);
+        assert!(!template.contains("acme"), "{template}");
+    }
+}
+
+#[test]
 fn accounts_are_masked_and_databases_get_labels() {
     for (statement, template) in [
         (

@@ -169,6 +169,8 @@ impl<'a> SqlTokens<'a> {
                 b")" => outer.pop().unwrap_or(Clause::Other),
                 b"select" => Clause::Select,
                 _ if clause == Clause::Call => clause,
+                // Among values, this is a function's, as in `trim(both "x" from "y")`.
+                b"from" if clause == Clause::Values && !outer.is_empty() => clause,
                 b"update" if before.is("key for on") => Clause::Other,
                 b"insert" | b"replace" if at == 0 => Clause::Tables,
                 b"from" | b"into" | b"join" | b"straight_join" | b"table" | b"update" => {
