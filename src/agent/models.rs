@@ -10,7 +10,7 @@ use super::forecasting::ForecastEvent;
 use super::reading::ReaderCommand;
 use crate::config::agent::{AgentConfig, ServiceConfig};
 use crate::daemon::StateDir;
-use crate::model::Model;
+use crate::model::{Model, NewerModel};
 use crate::nn::Device;
 use crate::rpc::proto;
 
@@ -105,7 +105,10 @@ impl ModelFiles {
             Err(_) => tracing::error!("{error:#}; forecasting goes on without it"),
         };
         read_model(&path, &slot.service, slot.device)
-            .inspect_err(report)
+            .inspect_err(|error| match error.is::<NewerModel>() {
+                true => tracing::error!("{error:#}; forecasting goes on without it"),
+                false => report(error),
+            })
             .ok()
     }
 

@@ -243,9 +243,11 @@ async fn maintain_store(fleet: &Fleet) -> Infallible {
         for damage in usage.damage {
             fleet.problems.report_loss(damage);
         }
-        let hour = usage.expiry_time.floor(TOTALS_EXPIRY_SECONDS);
+        // Totals carry real times, so a clock that once ran ahead must not age them.
+        let expiry_time = usage.expiry_time.min(daemon::now());
+        let hour = expiry_time.floor(TOTALS_EXPIRY_SECONDS);
         if std::mem::replace(&mut totals_expired, hour) != hour
-            && let Err(error) = totals::expire(fleet, usage.expiry_time).await
+            && let Err(error) = totals::expire(fleet, expiry_time).await
         {
             let message = format_args!("cannot expire totals: {error:#}");
             fleet.problems.report("maintenance", message);

@@ -37,6 +37,8 @@ const LEAST_SLOPE_SHARE: f64 = 0.7;
 const WORSE_PRICES: f64 = 2.0;
 /// Traffic below this share of the group's usual CPU is too little to show a gain.
 const QUIET_SHARE: f64 = 0.1;
+/// Drift is measured from a gain that was seen with at least this share.
+const BUSY_SHARE: f64 = 0.4;
 /// Where a few long statements are much of the CPU, a first gain can be this many times off.
 const FIRST_GAIN_NOISE: f64 = 1.5;
 const GAINS: RangeInclusive<f64> = 0.05..=20.0;
@@ -48,6 +50,8 @@ pub struct NodeCalibration {
     idle: f64,
     /// Up to this cost, the level says more of the idle machine than of the requests' price.
     quiet: f64,
+    /// From this cost on, what a quiet start put into the offset no longer hides the gain.
+    busy: f64,
     pub gain: f64,
     /// The same for the estimate that reads latency, which grows on a slow node by itself.
     pub estimate_gain: f64,
@@ -72,6 +76,7 @@ impl NodeCalibration {
             seen: 0,
             idle,
             quiet: 2.0 * idle + QUIET_SHARE * usual_cpu,
+            busy: BUSY_SHARE * usual_cpu,
             gain,
             estimate_gain: gain,
             offset: 0.0,
@@ -116,7 +121,8 @@ impl NodeCalibration {
         let recent = &all[all.len().saturating_sub(LEVEL_WINDOWS)..];
         let slope = Slope::of(recent);
         let level = self.level(recent, |window| window.cost);
-        let is_quiet = typical(recent, |window| window.cost, |_| 1.0) <= Some(self.quiet);
+        let cost = typical(recent, |window| window.cost, |_| 1.0);
+        let is_quiet = cost <= Some(self.quiet);
 
         let limit = WANDER * self.usual_gain;
         let has_risen = |slope: &Slope| slope.bound(-RISE_ERRORS) > limit;
@@ -140,6 +146,12 @@ impl NodeCalibration {
             _ => {}
         }
 
+        if self.settling == 0 && cost >= Some(self.busy) {
+            let fitted_better = |earlier: &f64| WORSE_PRICES * misfit(*earlier) < misfit(self.gain);
+            let first = self.earlier_gain.filter(fitted_better).unwrap_or(self.gain);
+            self.first_gain.get_or_insert(first);
+        }
+
         let rest = self.rest(recent);
         if is_quiet && (rest < self.offset || self.seen <= FIRST_SETTLING_WINDOWS) {
             self.offset = rest;
@@ -157,9 +169,6 @@ impl NodeCalibration {
         self.settling = self.settling.saturating_sub(passed);
         if self.settling == 0 {
             self.usual_gain = self.gain;
-            let fitted_better = |earlier: &f64| WORSE_PRICES * misfit(*earlier) < misfit(self.gain);
-            let first = self.earlier_gain.filter(fitted_better).unwrap_or(self.gain);
-            self.first_gain.get_or_insert(first);
         }
     }
 

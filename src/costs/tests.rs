@@ -166,6 +166,18 @@ fn a_node_learns_its_own_idle_cpu_while_it_has_no_traffic() {
 }
 
 #[test]
+fn a_slow_node_that_starts_at_night_does_not_drift_as_the_day_comes() {
+    let mut node = SimulatedNode::new(1, 1.9);
+    node.next = [2; 2];
+    for rate in [2, 3, 4, 6, 9, 14, 20, 30] {
+        node.rate = rate;
+        node.run(180);
+    }
+    assert_near(node.costs.gain().unwrap(), 1.9, 0.15);
+    assert_near(node.costs.drift().unwrap(), 1.0, 0.25);
+}
+
+#[test]
 fn new_prices_are_drift_only_if_they_fit_far_worse_than_the_last() {
     for (level, drift) in [(1.9, 1.0), (1.0, 1.0), (16.0, 1.0 / 16.0)] {
         let mut node = SimulatedNode::new(1, 1.9);

@@ -29,6 +29,13 @@ const MAX_METADATA_BYTES: usize = 4 << 20;
 const MAX_TENSOR_HEADER_BYTES: u64 = 64 << 10;
 const CUT_SHORT: &str = "the model is cut short";
 
+/// A later release wrote it, so it is not damaged and must be left as it is.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the model has format {0}, and this tailcast reads format {FORMAT}; upgrade, or train it again"
+)]
+pub struct NewerModel(u32);
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Metadata {
@@ -98,10 +105,8 @@ pub fn read(bytes: &[u8]) -> Result<(Contents, String)> {
     );
     let (format, rest) = rest.split_first_chunk().context(CUT_SHORT)?;
     let format = u32::from_le_bytes(*format);
-    ensure!(
-        format == FORMAT,
-        "the model has format {format}, and this tailcast reads format {FORMAT}; train it again"
-    );
+    ensure!(format <= FORMAT, NewerModel(format));
+    ensure!(format == FORMAT, "the model is damaged: it has no format");
     let (checksum, body) = rest.split_first_chunk::<32>().context(CUT_SHORT)?;
     ensure!(
         Sha256::digest(body)[..] == checksum[..],

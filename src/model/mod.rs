@@ -14,7 +14,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Model, Summary, Validation};
-pub use file::MAX_MODEL_BYTES;
+pub use file::{MAX_MODEL_BYTES, NewerModel};
 pub use runner::{Replay, Runner};
 
 /// A trained network that can be asked for a prediction.

@@ -120,6 +120,11 @@ fn a_damaged_file_is_refused_with_the_reason() {
         ([FIXTURE, &vec![0; MAX_MODEL_BYTES]].concat(), "over 32 MiB"),
         (file::seal(&FIXTURE[HEADER..FIXTURE.len() - 4]), "malformed"),
     ];
+    assert!(
+        Model::from_bytes(&changed(8))
+            .unwrap_err()
+            .is::<NewerModel>()
+    );
     for (bytes, reason) in cases {
         let error = Model::from_bytes(&bytes).unwrap_err().to_string();
         assert!(error.contains(reason), "{error} does not say {reason}");

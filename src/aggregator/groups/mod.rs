@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 
 use super::{Fleet, every, training};
 use crate::daemon;
-use crate::model::Model;
+use crate::model::{Model, NewerModel};
 use crate::publish::Filter;
 use crate::stats::middle_by;
 use crate::store::StoredRecord;
@@ -142,6 +142,11 @@ pub async fn model_file(fleet: &Fleet, group: &str, version: &str) -> Result<Opt
         Ok(file) => return Ok(Some(file)),
         Err(error) => error,
     };
+    if error.is::<NewerModel>() {
+        let message = format_args!("the stored model {version} of group {group:?}: {error:#}");
+        fleet.problems.report_about("model", version, message);
+        return Ok(None);
+    }
     let replace = |record: &mut Group| {
         record
             .at(Stage::Current)

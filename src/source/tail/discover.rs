@@ -131,6 +131,16 @@ impl<C: Clone + Default> Tailer<C> {
     /// Lists the names again, and opens the files that hold something unread.
     pub(super) fn scan(&mut self, now: Option<Timestamp>) {
         let mut listing = self.patterns.list();
+        // A glob over directories says nothing of one that it may not enter.
+        for log in self.bookmarks().map(|bookmark| &bookmark.log) {
+            if !listing.files.contains_key(log)
+                && self.patterns.matches(log)
+                && let Err(error) = fs::metadata(log)
+                && error.kind() == io::ErrorKind::PermissionDenied
+            {
+                listing.problems.push(FileProblem::new(log, &error));
+            }
+        }
         let directories = self
             .readers
             .iter()

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::Tailer;
+use super::bookmark::Bookmark;
 use super::candidates::FoundFile;
 use super::listing::FileProblem;
 use crate::types::Timestamp;
@@ -43,9 +44,17 @@ impl<C> Tailer<C> {
     /// there holds no requests.
     pub(super) fn missed_names(&self, problems: &BTreeSet<FileProblem>) -> Vec<PathBuf> {
         let patterns = self.patterns.texts();
+        let written = self.listing.files.values().map(|stat| stat.modified);
+        let newest = written.max().unwrap_or_default();
+        // A log that has been gone for a day, while others were written, is retired.
+        let is_awaited = |bookmark: &Bookmark<C>| {
+            !bookmark.finished || newest.seconds_since(bookmark.closed) < LIVE_LOG_SECONDS
+        };
         let was_followed = |path: &Path| {
             patterns.iter().any(|text| Path::new(text) == path)
-                && self.bookmarks().any(|bookmark| bookmark.log == path)
+                && self
+                    .bookmarks()
+                    .any(|bookmark| bookmark.log == path && is_awaited(bookmark))
         };
         let missed = (problems.iter())
             .filter(|p| p.kind == ErrorKind::PermissionDenied || was_followed(&p.path));
