@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::groups::Plans;
+use super::groups::plans::Plans;
 use super::metrics::FleetMetrics;
 use super::problems::Problems;
 use super::roster::Roster;

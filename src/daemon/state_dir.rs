@@ -29,6 +29,11 @@ impl StateDir {
     /// Creates the directory if need be. From here on, the process makes files for its owner only.
     pub fn open(path: &Path) -> Result<Self> {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+        Self::lock(path)
+    }
+
+    /// The same for a process that only looks in, and so keeps its umask.
+    pub fn lock(path: &Path) -> Result<Self> {
         let context = || {
             format!(
                 "cannot use {} for state; choose another with --state-dir",

@@ -230,7 +230,7 @@ fn state_that_a_later_release_saved_is_left_whole() {
     assert!(node.start(&[]).terminate().success());
     assert_eq!(fs::read(forecaster).unwrap(), later);
 
-    let spool = || Spool::open(&StateDir::open(&node.path("state")).unwrap(), 1 << 20).unwrap();
+    let spool = || Spool::open(&StateDir::lock(&node.path("state")).unwrap(), 1 << 20).unwrap();
     let mut saved = spool().position("access").unwrap().unwrap();
     let key = saved.windows(7).position(|key| key == b"version").unwrap();
     saved[key + 7] = 9;

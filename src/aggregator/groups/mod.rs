@@ -5,7 +5,7 @@
 //! where they race, one wins.
 
 mod health;
-mod plans;
+pub mod plans;
 pub mod record;
 mod rollout;
 #[cfg(test)]
@@ -13,8 +13,7 @@ mod tests;
 mod triggers;
 
 pub use health::live_error;
-pub use plans::Plans;
-pub use triggers::first_seconds;
+pub use plans::{Plans, first_seconds};
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;

@@ -3,12 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::{Group, Stage};
-use super::triggers::first_seconds;
 use crate::config::aggregator::TrainingConfig;
 use crate::rpc::proto;
+use crate::training::MIN_WINDOWS;
 
 /// Progress towards a first model is told in this many steps, since each wakes every session.
 const PROGRESS_STEPS: u32 = 20;
+
+/// The history that one node must have for its group's first model.
+pub fn first_seconds(config: &TrainingConfig, window_seconds: u32) -> u32 {
+    config
+        .first_seconds
+        .max(window_seconds.saturating_mul(MIN_WINDOWS as u32))
+}
 
 #[derive(Default)]
 pub struct Plans {

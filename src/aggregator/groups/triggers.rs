@@ -1,6 +1,7 @@
 //! When a group needs a new model.
 
 use super::health::{self, LeakyBucket};
+use super::plans::first_seconds;
 use super::record::{Group, Stage, Version};
 use super::{GroupSnapshot, HOLDOUT_WINDOWS};
 use crate::config::aggregator::{AggregatorConfig, TrainingConfig};
@@ -17,13 +18,6 @@ pub struct Need {
     pub reason: String,
     /// The earliest history worth learning from.
     pub since: Option<Timestamp>,
-}
-
-/// The history that one node must have for its group's first model.
-pub fn first_seconds(config: &TrainingConfig, window_seconds: u32) -> u32 {
-    config
-        .first_seconds
-        .max(window_seconds.saturating_mul(MIN_WINDOWS as u32))
 }
 
 /// Follows the drift of one group's current model.

@@ -21,7 +21,7 @@ pub async fn fill_history(
     range: Range<Timestamp>,
     width: u32,
 ) -> u64 {
-    let state = StateDir::open(&site.path("state")).unwrap();
+    let state = StateDir::lock(&site.path("state")).unwrap();
     let store = Sqlite::open(&state, Retention::default()).unwrap();
     let before = store.maintain(range.start).await.unwrap().bytes;
     let mut after = before;
