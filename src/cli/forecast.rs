@@ -83,7 +83,9 @@ pub fn run(args: Args) -> Result<()> {
         sizing: &sizing,
         capacity_advice: match (supply.target, args.input.history.is_given()) {
             (Target::Cpu, false) => "give the ceiling of all the nodes as --capacity",
-            (Target::Cpu, true) => "import the CPU again with --capacity",
+            (Target::Cpu, true) => {
+                "import the CPU again with --capacity, or with --cores if it is in percent"
+            }
             _ => "give what one node can serve as --node-requests",
         },
     };

@@ -31,7 +31,7 @@ pub struct HistoryArgs {
     #[arg(long, value_name = "NAME", conflicts_with_all = ["logs", "series"])]
     pub node: Option<String>,
     /// How much of its latest history to take, such as 90m or 24h [default: 4h of a node; of a
-    /// group, a week for whatif and 16 for forecast]
+    /// group, a week for whatif and 16 weeks for forecast]
     #[arg(long, value_name = "AGE", value_parser = |text: &str| values::whole_seconds(text, u32::MAX), conflicts_with_all = ["logs", "series", "since"])]
     pub last: Option<u32>,
     /// A directory made by `tailcast certs`; needed for any aggregator but one on loopback

@@ -109,7 +109,10 @@ pub fn run(args: Args) -> Result<()> {
         )?;
     }
     let address = &remote.addresses[0];
-    tracing::info!("see its days ahead with `tailcast forecast --history {address}`");
+    tracing::info!(
+        "see its days ahead with `tailcast forecast --history {address} --group {}`",
+        args.group
+    );
     Ok(())
 }
 
@@ -129,6 +132,15 @@ impl Args {
             self.cores.is_some() || !input.is_percent,
             "the CPU is in percent, and a group's is in cores: give --cores N, for all its nodes together"
         );
+        if is_cpu
+            && self.cores.is_none()
+            && input.capacity_is_inferred
+            && input.capacity == Some(100.0)
+        {
+            tracing::warn!(
+                "the CPU is stored as cores; if it is in percent, import it again with --cores N"
+            );
+        }
         let given = input
             .capacity
             .filter(|_| is_cpu && !input.capacity_is_inferred);
@@ -155,7 +167,10 @@ impl Args {
 fn target_by_name(input: &Input) -> Target {
     let name = input.metric.as_deref().unwrap_or_default().to_lowercase();
     let (target, unit) = if input.is_percent || name.contains("cpu") || name.contains("cores") {
-        (Target::Cpu, "the CPU of all the nodes")
+        (
+            Target::Cpu,
+            "the cores that all the nodes use, or with --cores a percentage",
+        )
     } else if name.contains("bytes") || name.contains("throughput") {
         (Target::Throughput, "bytes a second")
     } else {

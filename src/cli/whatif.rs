@@ -249,7 +249,7 @@ fn notes(args: &Args, input: &Input, why_unpriced: Option<&str>, answer: &Answer
                 .into(),
         );
     } else if answer.latency.is_none() {
-        notes.push("The log has no latency: in nginx, add $request_time to its format.".into());
+        notes.push("No latency was read. If the log has one, give its --format; if not, in nginx add $request_time.".into());
     }
     if answer.latency.is_some() && args.training.effort < 1.0 {
         notes.push("With --effort below 1 the model is only partly trained, so latency and errors may stay too near today's.".into());

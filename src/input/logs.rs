@@ -278,19 +278,46 @@ fn oldest_first(paths: &[PathBuf], settings: &PipelineSettings) -> Result<Vec<Pa
             path.display(),
             path.join("access.log*").display()
         );
-        let mut first = FirstTime(None);
+        let (mut first, mut head) = (FirstTime(None), Vec::new());
         // A pipe can be read only once.
         if paths.len() > 1 && path.is_file() {
-            let mut head = Vec::new();
             let read = open(path)?.take(HEAD_BYTES).read_to_end(&mut head);
             read.with_context(|| format!("cannot read {}", path.display()))?;
             let mut parser = Parser::new(settings.format.as_deref(), None)?;
             parser.feed(&mut Cursor::default(), &head, Flow::Paused, &mut first);
         }
-        dated.push((first.0, path.clone()));
+        dated.push((first.0, path.clone(), head));
     }
     dated.sort();
-    Ok(dated.into_iter().map(|(_, path)| path).collect())
+    let mut kept = Vec::new();
+    for same_start in dated.chunk_by(|a, b| a.0 == b.0) {
+        for (_, path, head) in same_start {
+            // `gzip -k` leaves one, and so does a rotation that is still compressing.
+            let is_original = |(_, other, longer): &&(_, PathBuf, Vec<u8>)| {
+                other.parent() == path.parent()
+                    && !head.is_empty()
+                    && longer.starts_with(head)
+                    && is_stored_as(other, longer)
+                    && !is_stored_as(path, head)
+            };
+            match same_start.iter().find(is_original) {
+                Some((_, original, _)) => tracing::warn!(
+                    "{} is left out, as it is a compressed copy of {}",
+                    path.display(),
+                    original.display()
+                ),
+                None => kept.push(path.clone()),
+            }
+        }
+    }
+    Ok(kept)
+}
+
+/// Whether a file starts with these very bytes, and so was not compressed.
+fn is_stored_as(path: &Path, head: &[u8]) -> bool {
+    let mut stored = vec![0; head.len()];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut stored));
+    read.is_ok() && stored == head
 }
 
 /// Gives `feed` the bytes of each file in turn. It returns how many it has used.

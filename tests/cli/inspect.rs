@@ -342,3 +342,19 @@ fn a_log_that_cannot_be_read_is_named_with_the_cause_and_none_of_its_text() {
     }
     assert!(failure(&mut inspect("absent.log"), 1).contains("absent.log"));
 }
+
+#[test]
+fn a_compressed_copy_beside_its_log_counts_once_and_another_nodes_twice() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = fs::read(repository("tests/cases/access/steady.log")).unwrap();
+    let packed = zstd::encode_all(&log[..], 1).unwrap();
+    fs::create_dir(directory.path().join("web-2")).unwrap();
+    fs::write(directory.path().join("access.log"), log).unwrap();
+    for (copy, events) in [("access.log.zst", 30), ("web-2/access.log.zst", 60)] {
+        fs::write(directory.path().join(copy), &packed).unwrap();
+        let mut command = tailcast();
+        command.current_dir(&directory);
+        let totals = support::json(command.args(["inspect", "--json", "access.log", copy]));
+        assert_eq!(totals["events"], events, "{copy}");
+    }
+}

@@ -255,14 +255,18 @@ impl groups_server::Groups for GroupsService {
         });
         let is_gone = |one: &Arc<_>| matches!(load::state(one, now), State::Stale | State::Left);
         if !shown.iter().all(is_gone) {
-            let message = format!("node {node:?} is still reporting; stop its agent instead");
+            let message = format!(
+                "node {node:?} is still reporting; stop its agent instead, or wait 5 s if it has just died"
+            );
             return Err(Status::failed_precondition(message));
         }
         let mut sources = BTreeSet::from_iter(fleet.totals.services_of(&node));
         sources.extend(shown.iter().map(|prediction| prediction.source.clone()));
         let groups = BTreeSet::from_iter(sources.iter().map(|source| source.group.clone()));
         if groups.is_empty() {
-            return Err(Status::not_found(format!("there is no node {node:?}")));
+            return Err(Status::not_found(format!(
+                "there is no node {node:?}, or it has left already"
+            )));
         }
         sources
             .into_iter()
@@ -271,6 +275,7 @@ impl groups_server::Groups for GroupsService {
             let shared = fleet.totals.get_or_add(group).share_members().await;
             shared.map_err(unavailable)?;
         }
+        tracing::info!("node {node} is forgotten");
         let groups = groups.into_iter().collect();
         Ok(Response::new(proto::ForgetNodeReply { groups }))
     }

@@ -51,6 +51,10 @@ const FIRST_ABOVE: f32 = 1.1;
 /// A day of nothing but misses widens a side by about e to this power. Misses come in long runs,
 /// so a faster rate would only chase them.
 const WIDENING_PER_DAY: f32 = 0.7;
+/// Up to this many days ahead, outcomes come soon enough for the interval to learn a trend by itself.
+const TRENDLESS_DAYS: usize = 2;
+/// A larger change in a week is an event, and no pace.
+const MOST_WEEKLY_GROWTH: f32 = 1.5;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DayTrack {
@@ -180,18 +184,32 @@ impl DayTrack {
             + SCALE_DISAGREEMENT * disagreement
             + SCALE_SPREAD * spread;
         let [below, above] = skill.reach.map(|reach| reach * scale);
+        let growth = self.growth(horizon);
         DayExample {
             due: self.past.step + horizon as i64,
             experts: values,
             last: self.past.history.ago(0),
             quantiles: Quantiles {
-                p10: (median - below).max(0.0).into(),
+                p10: ((median - below).max(0.0) * growth.min(1.0)).into(),
                 p50: median.into(),
-                p90: (median + above).into(),
+                p90: ((median + above) * growth.max(1.0)).into(),
             },
             scale,
             teaches: !self.past.odd_events.is_ongoing(),
         }
+    }
+
+    /// The factor by which the last week's pace would move a far horizon. No expert follows a trend,
+    /// and one week cannot tell it from a step, so it only widens the interval.
+    fn growth(&self, horizon: usize) -> f32 {
+        let (history, day) = (&self.past.history, self.past.day);
+        let far_steps = horizon.saturating_sub(TRENDLESS_DAYS * day);
+        if far_steps == 0 || history.len() < 8 * day {
+            return 1.0;
+        }
+        let weekly = (history.mean(0, day) + TINY) / (history.mean(7 * day, day) + TINY);
+        let weekly = weekly.clamp(MOST_WEEKLY_GROWTH.recip(), MOST_WEEKLY_GROWTH);
+        weekly.powf((far_steps as f32 / (7 * day) as f32).min(1.0))
     }
 
     /// A horizon whose outcomes are still few leans on the one before it.

@@ -51,6 +51,16 @@ fn days_after(history: &[Total], zone: TimeZone) -> Result<DaysAhead, TooLittleH
     days.days_ahead(history[history.len() - 1].end())
 }
 
+#[test]
+fn the_far_days_interval_allows_for_steady_growth() {
+    let growing = |seconds: i64| office(seconds) * (1.0 + 0.05 * seconds as f64 / DAY as f64);
+    let days = days_after(&totals(0..9 * DAY, 900, growing), TimeZone::UTC).unwrap();
+    let noon = 15 * DAY + 12 * HOUR;
+    let mut rows = days.forecasts.iter();
+    let row = rows.find(|row| row.target == Target::Requests && row.at == at(noon));
+    assert!(row.unwrap().quantiles.p90 > 0.97 * growing(noon), "{row:?}");
+}
+
 /// The largest relative error of any median.
 fn worst_miss(days: &DaysAhead, requests: impl Fn(i64) -> f64) -> f64 {
     let rows = days.forecasts.iter();
