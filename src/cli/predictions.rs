@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{output, values};
 use crate::daemon;
-use crate::forecast::HORIZONS_SECONDS;
+use crate::forecast::{FAR_HOURS, HORIZONS_SECONDS};
 use crate::types::{ByTarget, Prediction, Source, State, Target};
 use crate::web::chart::Unit;
 
@@ -23,7 +23,8 @@ pub struct PrintArgs {
     /// Stop after this many predictions
     #[arg(long, value_name = "N")]
     count: Option<u64>,
-    /// Show the forecast for this far ahead: 1s, 5s, 15s, 1m, 5m, 15m or 1h. JSON has them all
+    /// Show the forecast for this far ahead: 1s, 5s, 15s, 1m, 5m, 15m or 1h; for totals also 2h, 3h, 6h,
+    /// 12h, 24h or 48h. JSON has them all
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = horizon)]
     horizon: u32,
     /// Print each prediction as one line of JSON
@@ -31,14 +32,27 @@ pub struct PrintArgs {
     json: bool,
 }
 
+impl PrintArgs {
+    /// Refuses a horizon that only a group's total has, unless totals are shown.
+    pub fn check_horizon(&self, shows_totals: bool) -> Result<()> {
+        anyhow::ensure!(
+            shows_totals || HORIZONS_SECONDS.contains(&self.horizon),
+            "only a group's total reaches beyond an hour: see `tailcast watch --totals`"
+        );
+        Ok(())
+    }
+}
+
 fn horizon(text: &str) -> Result<u32, String> {
     let seconds = values::whole_seconds(text, u32::MAX)?;
-    let known = HORIZONS_SECONDS.map(|seconds| Unit::Seconds.format(seconds.into()));
-    match HORIZONS_SECONDS.contains(&seconds) {
+    let far = FAR_HOURS[1..].iter().map(|hours| hours * 3600);
+    let known = Vec::from_iter(HORIZONS_SECONDS.into_iter().chain(far));
+    let name = |&seconds: &u32| Unit::Seconds.format(seconds.into());
+    match known.contains(&seconds) {
         true => Ok(seconds),
         false => Err(format!(
-            "there is no such horizon, only {}. `tailcast forecast` gives the hours and days ahead",
-            known.join(", ")
+            "there is no such horizon, only {}. `tailcast forecast` gives every hour of the days ahead",
+            Vec::from_iter(known.iter().map(name)).join(", ")
         )),
     }
 }

@@ -45,6 +45,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    args.print.check_horizon(args.totals)?;
     let mut printer = Printer::new(args.print, &args.target).redrawing();
     let awaited = match args.node.len() + args.service.len() + args.group.len() {
         0 => "waiting for an agent to report",

@@ -10,6 +10,9 @@ use super::state::{self, RestoreError};
 use super::step::pieces;
 use crate::types::{ByTarget, Outlook, QUARTER_SECONDS, Target, Timestamp, Total};
 
+/// The hours ahead that a group's total has. All steps together would be fifty times its size.
+/// The first replaces the minutes' own, which take days of running to learn a daily rise.
+pub const FAR_HOURS: [u32; 7] = [1, 2, 3, 6, 12, 24, 48];
 /// The minutes learn which members to trust from this much of the end of a history.
 pub const WARM_MINUTES_SECONDS: u32 = 2 * 86_400;
 /// In that part they forecast from one step in this many, which is prime so that every minute of

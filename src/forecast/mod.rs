@@ -32,7 +32,7 @@ pub use self::days::{
     DAY_TARGETS, DayForecast, DayForecaster, DaysAhead, TooLittleHistory, WARM_SECONDS,
 };
 pub use self::ensemble::{Combined, Ensemble};
-pub use self::group::{GroupForecaster, WARM_MINUTES_SECONDS};
+pub use self::group::{FAR_HOURS, GroupForecaster, WARM_MINUTES_SECONDS};
 pub use self::member::{Member, MemberForecasts};
 use self::scale::TimeScale;
 use self::scales::TimeScales;

@@ -211,6 +211,7 @@ fn a_horizon_that_does_not_exist_is_an_error() {
     let site = site();
     for (command, status, cause) in [
         ("watch unix:none.sock --horizon 16h", 2, "tailcast forecast"),
+        ("watch unix:none.sock --horizon 24h", 1, "--totals"),
         ("demo --horizon 7", 2, "only 1 s, 5 s, 15 s, 1 min"),
         (
             "train --series cpu.csv --horizons 1,61 --out model",

@@ -5,16 +5,13 @@ use std::collections::VecDeque;
 use super::members::Rollcall;
 use super::sum::LiveSum;
 use super::young::YoungGroup;
-use crate::forecast::{DAY_TARGETS, DaysAhead, GroupForecaster, HORIZONS_SECONDS};
+use crate::forecast::{DAY_TARGETS, DaysAhead, FAR_HOURS, GroupForecaster, HORIZONS_SECONDS};
 use crate::types::{
     ByTarget, Forecast, Headcount, Outlook, Prediction, Score, Source, State, Target, Timestamp,
     Total,
 };
 
-/// The hours ahead that every prediction has. All steps together would be fifty times its size.
-/// The first replaces the minutes' own, which take days of running to learn a daily rise.
-const FAR_HOURS: [u32; 7] = [1, 2, 3, 6, 12, 24, 48];
-/// They move only with each quarter of an hour, and take milliseconds to make.
+/// The far forecasts move only with each quarter of an hour, and take milliseconds to make.
 const FAR_REFRESH_SECONDS: f64 = 300.0;
 /// Autoscalers look this far ahead. The minutes have no forecast for up to one after a restart.
 const ALWAYS_SECONDS: u32 = 300;

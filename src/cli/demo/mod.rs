@@ -31,6 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    args.print.check_horizon(false)?;
     let (mut config, mut places) = (args.daemon.config()?, args.daemon.endpoints.clone());
     let parent = places.state_dir.unwrap_or_else(std::env::temp_dir);
     let scratch = std::fs::create_dir_all(&parent)
