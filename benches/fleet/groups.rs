@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use tailcast::daemon::{block_on, now};
 use tailcast::publish::Filter;
 use tailcast::rpc::client::subscribe;
@@ -100,12 +101,14 @@ async fn play(
     groups: u32,
     seconds: u32,
 ) -> Result<(Rc<Run>, JoinSet<()>)> {
-    let mut links = Vec::new();
-    for number in 0..nodes {
+    let remote = site.remote(None);
+    let greet = |number| {
         let mut hello = Link::hello(&format!("web-{number}"));
         hello.services[0].group = format!("group-{}", number % groups);
-        links.push(Link::greet(&site.remote(None), hello).await?);
-    }
+        Link::greet(&remote, hello)
+    };
+    // Real agents do not wait for each other either.
+    let links = try_join_all((0..nodes).map(greet)).await?;
     let [stored, failed, models] = Default::default();
     let run = Rc::new(Run {
         template: RefCell::new(template),
