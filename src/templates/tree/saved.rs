@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ESTABLISHED_HITS, MAX_DEPTH, MAX_NODES, ROOT, Standing, Tree, WATCHED_NAMES};
+use super::admission::{ESTABLISHED_HITS, WATCHED_NAMES};
+use super::{MAX_DEPTH, MAX_NODES, ROOT, Standing, Tree};
 use crate::logs::block::Padded;
 use crate::templates::lexicon::{Label, Lexicon};
 use crate::templates::pattern::PatternSegment;
